@@ -1,0 +1,25 @@
+"""An autotuning GEMM kernel generator for OpenCL."""
+
+from gemmgen.device.discovery import devices
+from gemmgen.device.record import Device
+from gemmgen.errors import DatabaseWarning, GemmgenError
+from gemmgen.families.profile import Profile
+from gemmgen.runtime.api import matmul, plan, queue, to_device
+from gemmgen.runtime.plan import Plan
+from gemmgen.store.records import Winner
+from gemmgen.tuning.api import tune
+
+__all__ = [
+    "DatabaseWarning",
+    "Device",
+    "GemmgenError",
+    "Plan",
+    "Profile",
+    "Winner",
+    "devices",
+    "matmul",
+    "plan",
+    "queue",
+    "to_device",
+    "tune",
+]

@@ -1,0 +1,3 @@
+from gemmgen.cli.main import main
+
+main(prog_name="gemmgen")

@@ -1,0 +1,53 @@
+"""gemmgen db"""
+
+from pathlib import Path
+
+import click
+
+from gemmgen.cli.output import json_option, notice, print_json, print_table, speed, winner_json
+from gemmgen.cli.what import db_option
+from gemmgen.errors import DatabaseError
+from gemmgen.store.files import files_to_read
+from gemmgen.store.reader import read
+
+
+@click.group()
+def db() -> None:
+    """Work with profile databases."""
+
+
+@db.command("list")
+@db_option
+@json_option
+def list_winners(db: Path | None, as_json: bool) -> None:
+    """List the winners in one database, or in all that matmul reads."""
+    entries, faults = [], []
+    for path in [db.absolute()] if db else files_to_read(None):
+        try:
+            contents = read(path)
+        except DatabaseError as error:
+            faults.append(str(error))
+            continue
+        entries += [(winner, path) for winner in contents.winners]
+        faults += contents.faults
+    if as_json:
+        print_json([winner_json(winner) | {"database": str(path)} for winner, path in entries])
+    for path in dict.fromkeys(path for _, path in entries if not as_json):
+        notice(str(path))
+        print_table(
+            ("device", "problem", "GFLOP/s", "profile"),
+            (
+                (
+                    x.device,
+                    x.problem,
+                    speed(x.problem.shape.flops, x.seconds, "unmeasured"),
+                    x.profile,
+                )
+                for x, source in entries
+                if source == path
+            ),
+        )
+    if faults:
+        raise DatabaseError("\n".join(faults))
+    if not entries:
+        notice("No winners are stored. `gemmgen tune` finds some.")

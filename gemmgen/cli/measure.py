@@ -1,0 +1,98 @@
+"""gemmgen bench and gemmgen verify"""
+
+from contextlib import closing
+from typing import Any
+
+import click
+
+from gemmgen.cli.output import json_option, notice, print_json, print_table, speed, winner_json
+from gemmgen.cli.what import What, what_options
+from gemmgen.device.identity import printable
+from gemmgen.device.selection import select, strongest
+from gemmgen.elements import float_element
+from gemmgen.errors import GemmgenError
+from gemmgen.families.rules import require_valid
+from gemmgen.store.lookup import Catalogue
+from gemmgen.store.records import Winner, target_columns
+from gemmgen.tuning.bench import time_matmul
+from gemmgen.tuning.targets import require_fit
+from gemmgen.tuning.worker import Worker
+
+_VERIFY_SECONDS = 60
+
+
+@click.command()
+@what_options
+@json_option
+def bench(what: What, as_json: bool) -> None:
+    """Time what matmul would run on device arrays, and check its result."""
+    device, problems = what.resolve()
+    select(device)
+    for problem in problems:
+        require_fit(device, problem)
+    results = [(x, *time_matmul(device, x, what.family, what.db)) for x in problems]
+    if as_json:
+        print_json(
+            [
+                target_columns(problem, choice.profile.family)
+                | {"profile": str(choice.profile), "origin": choice.origin, "seconds": seconds}
+                | {"gflops": problem.shape.flops / seconds / 1e9}
+                for problem, choice, seconds in results
+            ]
+        )
+        return
+    notice(f"On {device}")
+    print_table(
+        ("problem", "ms", "GFLOP/s", "origin", "profile"),
+        (
+            (
+                x,
+                f"{seconds * 1e3:.3f}",
+                speed(x.shape.flops, seconds),
+                choice.origin,
+                choice.profile,
+            )
+            for x, choice, seconds in results
+        ),
+    )
+
+
+@click.command()
+@what_options
+@json_option
+def verify(what: What, as_json: bool) -> None:
+    """Check the device's stored winners again. Exits with 1 if any fails."""
+    device, problems = what.resolve()
+    catalogue = Catalogue(device, what.db)
+    shapes = {problem.shape for problem in problems}
+    elements = {float_element(dtype) for dtype in what.dtypes}
+    winners = [
+        winner
+        for winner in catalogue.own_winners()
+        if what.family in (None, winner.profile.family)
+        and (not what.has_shapes or winner.problem.shape in shapes)
+        and (not elements or winner.problem.element in elements)
+        and (not what.layouts or winner.problem.layout in what.layouts)
+    ]
+    runner = device if device.attached else strongest()
+    notice(f"Checking {len(winners)} stored winners of {device} on {runner}")
+    with closing(Worker(runner, what.db)) as worker:
+        faults = [_fault(worker, catalogue, winner) for winner in winners]
+    results: list[Any] = list(zip(winners, faults, strict=True))
+    if as_json:
+        print_json([winner_json(x) | {"ok": not fault, "fault": fault} for x, fault in results])
+    else:
+        rows = ((x.problem, fault or "ok", x.profile) for x, fault in results)
+        print_table(("problem", "result", "profile"), rows)
+    if any(faults):
+        notice("Run `gemmgen tune` on those shapes to replace the winners that failed.")
+        raise SystemExit(1)
+
+
+def _fault(worker: Worker, catalogue: Catalogue, winner: Winner) -> str | None:
+    try:
+        require_valid(winner.profile, winner.problem, catalogue.limits(winner.profile.family))
+        worker.call("remember", winner.profile, winner.problem, timeout=_VERIFY_SECONDS)
+    except GemmgenError as error:
+        return printable(str(error))
+    return None

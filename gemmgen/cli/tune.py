@@ -1,0 +1,101 @@
+"""gemmgen tune"""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import click
+import rich.progress
+from rich.console import Console
+
+from gemmgen.cli.output import json_option, notice, print_json, print_table, speed, winner_json
+from gemmgen.cli.what import What, what_options
+from gemmgen.store.files import file_to_write
+from gemmgen.store.records import Trial
+from gemmgen.tuning.api import DEFAULT_BUDGET
+from gemmgen.tuning.progress import Outcome, Progress
+from gemmgen.tuning.targets import Target
+
+_INTERRUPTED = 130
+
+
+@click.command()
+@what_options
+@click.option(
+    "--budget", type=float, default=DEFAULT_BUDGET, show_default=True, help="Seconds in all."
+)
+@json_option
+def tune(what: What, budget: float, as_json: bool) -> None:
+    """Search for the fastest kernels and store them."""
+    from gemmgen.tuning.tuner import tune_device  # Optuna is slow to load.
+
+    device, problems = what.resolve()
+    path = file_to_write(what.db)
+    try:
+        with _display(budget) as display:
+            outcomes = tune_device(device, problems, what.family, budget, what.db, display)
+    except KeyboardInterrupt:
+        notice(f"Interrupted. Every trial is kept in {path}; the same command resumes.")
+        raise SystemExit(_INTERRUPTED) from None
+    notice(f"Stored for {device} in {path}")
+    if as_json:
+        print_json([winner_json(x.winner) | {"seconds_before": x.before} for x in outcomes])
+    else:
+        headers = ("problem", "trials", "GFLOP/s before", "after", "gain", "profile")
+        print_table(headers, map(_row, outcomes))
+
+
+def _row(outcome: Outcome) -> list[object]:
+    winner, before = outcome.winner, outcome.before
+    flops = winner.problem.shape.flops
+    gain = f"{before / winner.seconds:.2f}x" if before and winner.seconds else "-"
+    after = speed(flops, winner.seconds, "unmeasured")
+    return [winner.problem, outcome.trials, speed(flops, before), after, gain, winner.profile]
+
+
+class _Display(Progress):
+    """A bar on a terminal; elsewhere a line for each target and each new leader."""
+
+    def __init__(self, bar: rich.progress.Progress, budget: float) -> None:
+        self._bar = bar
+        self._task = bar.add_task("starting", total=budget)
+        self._start = time.monotonic()
+        self._trials = 0
+        self._best: float | None = None
+
+    def notice(self, message: str) -> None:
+        self._bar.console.print(message, markup=False, highlight=False, soft_wrap=True)
+
+    def started(self, target: Target) -> None:
+        self._trials, self._best = 0, None
+        self._show(f"{target}: starting", news=True)
+
+    def tried(self, target: Target, trial: Trial) -> None:
+        self._trials += 1
+        leads = bool(trial.seconds and (not self._best or trial.seconds < self._best))
+        self._best = trial.seconds if leads else self._best
+        best = f", best {speed(target.problem.shape.flops, self._best)} GFLOP/s"
+        self._show(f"{target}: {self._trials} tried{best if self._best else ''}", leads)
+
+    def _show(self, text: str, news: bool) -> None:
+        self._bar.update(self._task, description=text, completed=time.monotonic() - self._start)
+        if news and self._bar.disable:
+            self.notice(text)
+
+
+@contextmanager
+def _display(budget: float) -> Iterator[_Display]:
+    console = Console(stderr=True)
+    columns = (
+        rich.progress.BarColumn(bar_width=20),
+        rich.progress.TimeElapsedColumn(),
+        rich.progress.TextColumn("{task.description}", markup=False),
+    )
+    with rich.progress.Progress(
+        *columns,
+        console=console,
+        transient=True,
+        refresh_per_second=1,  # Drawing takes time from the CPU that may be the device.
+        disable=not console.is_terminal,
+    ) as bar:
+        yield _Display(bar, budget)

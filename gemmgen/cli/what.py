@@ -1,0 +1,78 @@
+"""The options that say what to work on, shared by most commands."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gemmgen.device.record import Device
+from gemmgen.elements import FLOAT32, float_element
+from gemmgen.families.profile import FAMILIES
+from gemmgen.problem import LAYOUTS, PRECISIONS, Problem
+from gemmgen.shape_files import read_problems
+from gemmgen.tuning.api import ShapeSpec, resolve
+
+db_option = click.option(
+    "--db", type=click.Path(dir_okay=False, path_type=Path), help="The profile database."
+)
+
+_OPTIONS = (
+    click.option("--device", help="A name fragment, or an index from `gemmgen devices`."),
+    click.option("--dtype", multiple=True, help="Such as float32 or f16. Repeatable."),
+    click.option(
+        "--shape", multiple=True, metavar="[BATCH:]MxNxK", help="Or one side. Repeatable."
+    ),
+    click.option("--shapes", type=click.Path(path_type=Path), help="A CSV file with m, n and k."),
+    click.option(
+        "--layout",
+        multiple=True,
+        type=click.Choice(LAYOUTS, case_sensitive=False),
+        metavar="NN|NT|TN|TT",
+        help="T: that operand is stored transposed. Repeatable.",
+    ),
+    click.option(
+        "--precision", type=click.Choice(PRECISIONS, case_sensitive=False), default="full"
+    ),
+    click.option("--family", type=click.Choice(sorted(FAMILIES), case_sensitive=False)),
+    db_option,
+)
+
+
+@dataclass(frozen=True)
+class What:
+    device_name: str | None
+    dtypes: tuple[str, ...]
+    shapes: tuple[str, ...]
+    shapes_file: Path | None
+    layouts: tuple[str, ...]
+    precision: str
+    family: str | None
+    db: Path | None
+
+    @property
+    def has_shapes(self) -> bool:
+        return bool(self.shapes or self.shapes_file)
+
+    def resolve(self) -> tuple[Device, list[Problem]]:
+        shapes: list[ShapeSpec] = list(self.shapes)
+        if self.shapes_file:
+            elements = [float_element(dtype) for dtype in self.dtypes] or [FLOAT32]
+            layouts = list(self.layouts) or ["NN"]
+            shapes += read_problems(self.shapes_file, elements, layouts, self.precision)
+        return resolve(self.device_name, shapes or None, self.dtypes, self.layouts, self.precision)
+
+
+def what_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Passes the options to the command as one `what`."""
+
+    @functools.wraps(command)
+    def gathered(**options: Any) -> None:
+        names = ("device", "dtype", "shape", "shapes", "layout", "precision", "family", "db")
+        command(what=What(*(options.pop(name) for name in names)), **options)
+
+    for option in reversed(_OPTIONS):
+        gathered = option(gathered)
+    return gathered

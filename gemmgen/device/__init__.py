@@ -1,0 +1,1 @@
+"""Devices: discovery, identity, and limits as plain data."""

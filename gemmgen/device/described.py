@@ -1,0 +1,25 @@
+"""Devices that can be tuned for without being attached."""
+
+from gemmgen.device.identity import identify
+from gemmgen.device.limits import KIB, Limits
+from gemmgen.device.record import Device
+
+_RV710 = Limits(
+    kind="gpu",
+    opencl=(1, 0),
+    compute_units=2,
+    work_items=32,  # The driver reports 128, but builds no GEMM kernel above 32.
+    work_item_sizes=(128, 128, 128),
+    local_bytes=16 * KIB,
+    dedicated_local=False,
+    private_bytes=512,
+    global_bytes=512 * KIB * KIB,
+    allocation_bytes=128 * KIB * KIB,
+    argument_bytes=1024,
+    address_bits=32,
+    vector_width=4,
+    float64=False,
+    short_stores=False,
+)
+
+DESCRIBED = (Device(None, "ATI RV710", identify("", "AMD", "ATI RV710", _RV710), _RV710, ""),)

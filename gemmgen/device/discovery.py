@@ -1,0 +1,117 @@
+"""Ask the drivers what is attached."""
+
+import os
+import re
+import threading
+from typing import Any
+
+import pyopencl as cl
+
+from gemmgen.device.drivers import prepare_environment
+from gemmgen.device.identity import identify, printable
+from gemmgen.device.limits import KIB, Limits, true_local_bytes
+from gemmgen.device.record import Device
+from gemmgen.errors import DeviceError
+
+prepare_environment()
+
+_lock = threading.Lock()
+_attached: dict[Device, cl.Device] | None = None
+_owner: int | None = None
+
+
+def devices() -> list[Device]:
+    """The attached devices, in the order of their indices."""
+    return list(_handles())
+
+
+def handle(device: Device) -> cl.Device:
+    return _handles()[device]
+
+
+def record_of(wanted: cl.Device) -> Device:
+    for device, candidate in _handles().items():
+        if candidate == wanted:
+            return device
+    # A sub-device has its own limits, under its parent's index.
+    return _describe(record_of(wanted.parent_device).index, wanted)
+
+
+def require_unforked() -> None:
+    if _owner not in (None, os.getpid()):
+        raise DeviceError(
+            "OpenCL does not survive a fork. Start the process with multiprocessing's "
+            "'spawn' method, or fork before gemmgen is first used."
+        )
+
+
+def _handles() -> dict[Device, cl.Device]:
+    global _attached, _owner
+    require_unforked()
+    _owner = os.getpid()
+    with _lock:
+        if _attached is None:
+            _attached = {_describe(i, found): found for i, found in enumerate(_enumerate())}
+        return _attached
+
+
+def _enumerate() -> list[cl.Device]:
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error:
+        return []
+    found: list[cl.Device] = []
+    for platform in platforms:
+        try:
+            found += [device for device in platform.get_devices() if device not in found]
+        except cl.Error:
+            continue  # One broken driver must not hide the others.
+    return found
+
+
+def _describe(index: int | None, device: cl.Device) -> Device:
+    limits = _limits(device)
+    name = " ".join(printable(_query(device, "name", "unnamed device")).split())
+    identity = identify(device.platform.name, _query(device, "vendor", ""), name, limits)
+    return Device(index, name, identity, limits, printable(_query(device, "driver_version", "")))
+
+
+def _query(device: cl.Device, name: str, otherwise: Any) -> Any:
+    """A property, or a safe value where the driver refuses the query or answers zero."""
+    try:
+        return getattr(device, name) or otherwise
+    except (cl.Error, UnicodeDecodeError):
+        return otherwise
+
+
+def _limits(device: cl.Device) -> Limits:
+    extensions = _query(device, "extensions", "").split()
+    version = re.search(r"(\d+)\.(\d+)", _query(device, "version", ""))
+    opencl = (int(version[1]), int(version[2])) if version else (1, 0)
+    kinds = {cl.device_type.GPU: "gpu", cl.device_type.CPU: "cpu"}
+    kind = next((name for bit, name in kinds.items() if device.type & bit), "accelerator")
+    nvidia_sm = 0
+    if "cl_nv_device_attribute_query" in extensions and "NVIDIA" in device.platform.name:
+        major, minor = (_query(device, f"compute_capability_{x}_nv", 0) for x in ("major", "minor"))
+        nvidia_sm = 10 * major + minor
+    width = "native_vector_width_float" if opencl > (1, 0) else "preferred_vector_width_float"
+    global_bytes = _query(device, "global_mem_size", 128 * KIB * KIB)
+    return Limits(
+        kind=kind,
+        opencl=opencl,
+        compute_units=_query(device, "max_compute_units", 1),
+        work_items=_query(device, "max_work_group_size", 1),
+        work_item_sizes=tuple(_query(device, "max_work_item_sizes", (1, 1, 1))),
+        local_bytes=true_local_bytes(nvidia_sm, _query(device, "local_mem_size", 0)),
+        dedicated_local=_query(device, "local_mem_type", None) == cl.device_local_mem_type.LOCAL,
+        # A GPU has at most 256 registers for a work-item; a CPU spills cheaply to its stack.
+        private_bytes=4 * KIB if kind == "cpu" else KIB,
+        global_bytes=global_bytes,
+        allocation_bytes=_query(device, "max_mem_alloc_size", global_bytes // 4),
+        argument_bytes=_query(device, "max_parameter_size", 256),
+        address_bits=_query(device, "address_bits", 32),
+        vector_width=_query(device, width, 1),
+        float64="cl_khr_fp64" in extensions,
+        short_stores=opencl > (1, 0) or "cl_khr_byte_addressable_store" in extensions,
+        nvidia_sm=nvidia_sm,
+    )

@@ -1,0 +1,101 @@
+"""Element types, as NumPy and OpenCL C know them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gemmgen.errors import DtypeError
+
+
+@dataclass(frozen=True)
+class Element:
+    name: str
+    size: int
+    storage: str  # The OpenCL C type in memory; 16-bit floats need no extension as ushort.
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(ml_dtypes.bfloat16 if self == BFLOAT16 else self.name)
+
+    @property
+    def accumulator(self) -> "Element":
+        return FLOAT64 if self == FLOAT64 else FLOAT32
+
+    def __str__(self) -> str:
+        return self.name
+
+
+FLOAT16 = Element("float16", 2, "ushort")
+BFLOAT16 = Element("bfloat16", 2, "ushort")
+FLOAT32 = Element("float32", 4, "float")
+FLOAT64 = Element("float64", 8, "double")
+UINT16 = Element("uint16", 2, "ushort")
+UINT64 = Element("uint64", 8, "ulong")
+
+FLOATS = (FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
+# Never multiplied, but converted when the other operand is floating.
+_INTEGERS = (
+    Element("bool", 1, "uchar"),
+    Element("int8", 1, "char"),
+    Element("uint8", 1, "uchar"),
+    Element("int16", 2, "short"),
+    UINT16,
+    Element("int32", 4, "int"),
+    Element("uint32", 4, "uint"),
+    Element("int64", 8, "long"),
+    UINT64,
+)
+_BY_NAME = {element.name: element for element in FLOATS + _INTEGERS}
+_SHORT_NAMES = {"bf16": "bfloat16"} | {
+    f"{prefix}{bits}": f"float{bits}" for prefix in ("f", "fp") for bits in (16, 32, 64)
+}
+
+
+def stored_element(dtype: np.dtype[Any]) -> Element:
+    """The element of an operand, which may be an integer."""
+    if dtype.name not in _BY_NAME:
+        raise _unsupported(dtype)
+    return _BY_NAME[dtype.name]
+
+
+def float_element(spelling: DTypeLike) -> Element:
+    """The element of a product, from any NumPy spelling or a short one such as f32."""
+    if isinstance(spelling, str):
+        text = spelling.strip().lower().removeprefix("np.").removeprefix("numpy.")
+        spelling = _SHORT_NAMES.get(text, text)
+    try:
+        dtype = np.dtype(spelling)
+    except (TypeError, ValueError, SyntaxError):
+        raise DtypeError(f"unknown dtype {spelling!r}; choose from {_float_names()}") from None
+    if _BY_NAME.get(dtype.name) not in FLOATS:
+        raise _unsupported(dtype)
+    return _BY_NAME[dtype.name]
+
+
+def promote(first: np.dtype[Any], second: np.dtype[Any]) -> Element:
+    """The element that NumPy would multiply these two in."""
+    for dtype in (first, second):
+        stored_element(dtype)
+    try:
+        return float_element(np.promote_types(first, second))
+    except np.exceptions.DTypePromotionError:
+        # NumPy has no rule for bfloat16 with float16 or a wide integer.
+        return float_element(np.result_type(np.float32, _widened(first), _widened(second)))
+
+
+def _widened(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    return FLOAT32.dtype if dtype == BFLOAT16.dtype else dtype
+
+
+def _float_names() -> str:
+    return ", ".join(element.name for element in FLOATS)
+
+
+def _unsupported(dtype: np.dtype[Any]) -> DtypeError:
+    return DtypeError(
+        f"gemmgen multiplies {_float_names()}, not {dtype}; "
+        "cast first, for example with a.astype(numpy.float32)"
+    )

@@ -1,0 +1,258 @@
+"""The blocked family: local-memory blocks and register tiles, in OpenCL C 1.0."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+from gemmgen.arithmetic import ceil_div, floor_power_of_two, powers_of_two
+from gemmgen.device.limits import Limits
+from gemmgen.elements import FLOAT64, Element
+from gemmgen.families.contract import Variant, block_count, gemm_arguments
+from gemmgen.families.job import Job
+from gemmgen.families.launch import Kernel, Launch, Schedule
+from gemmgen.families.profile import Profile, Refusal, Space, between, one_of
+from gemmgen.families.rendering import render
+from gemmgen.problem import Problem
+
+# Larger work-groups leave too few registers for a useful tile.
+MOST_USEFUL_ITEMS = 512
+
+
+@dataclass(frozen=True, kw_only=True)
+class Route:
+    """How one operand reaches the registers. Its side is m for A and n for B."""
+
+    name: str
+    side: str
+    items: int
+    tile: int
+    block_k: int
+    group_items: int
+    vector: int
+    local: bool
+    local_row_per_k: bool
+    pad: int
+    k_contiguous: bool = False
+
+    @property
+    def block(self) -> int:
+        return self.items * self.tile
+
+    @property
+    def width(self) -> int:
+        """Neighbouring values of the tile, which one read can fetch."""
+        return math.gcd(self.vector, self.tile)
+
+    @property
+    def local_rows(self) -> int:
+        return self.block_k if self.local_row_per_k else self.block
+
+    @property
+    def local_pitch(self) -> int:
+        return (self.block if self.local_row_per_k else self.block_k) + self.pad
+
+    @property
+    def local_elements(self) -> int:
+        return self.local_rows * self.local_pitch if self.local else 0
+
+    # In global memory a block is `lines` of `line` contiguous values. The work-group copies it
+    # as a grid of `down` by `across` work-items.
+
+    @property
+    def lines(self) -> int:
+        return self.block if self.k_contiguous else self.block_k
+
+    @property
+    def line(self) -> int:
+        return self.block_k if self.k_contiguous else self.block
+
+    @property
+    def copy_width(self) -> int:
+        return math.gcd(self.vector, self.line)
+
+    @property
+    def across(self) -> int:
+        return math.gcd(self.line // self.copy_width, self.group_items)
+
+    @property
+    def down(self) -> int:
+        return self.group_items // self.across
+
+    @property
+    def copies_down(self) -> int:
+        return ceil_div(self.lines, self.down)
+
+    @property
+    def copies_across(self) -> int:
+        return self.line // (self.across * self.copy_width)
+
+    @property
+    def staged_elements(self) -> int:
+        return self.copies_down * self.copies_across * self.copy_width if self.local else 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Blocked(Profile):
+    """The defaults of the fields that ViennaCL lacks are what its kernels do."""
+
+    family: ClassVar[str] = "blocked"
+    rank: ClassVar[int] = 0
+
+    items_m: int = between(1, 4096, default=8)
+    items_n: int = between(1, 4096, default=8)
+    tile_m: int = between(1, 256, default=4)
+    tile_n: int = between(1, 256, default=4)
+    block_k: int = between(1, 4096, default=16)
+    unroll_k: int = between(1, 256, default=4)
+    vector: int = one_of(1, 2, 4, 8, 16, default=1)
+    a_local: int = between(0, 1, default=1)
+    b_local: int = between(0, 1, default=1)
+    transpose_a: int = between(0, 1, default=0)
+    pad: int = between(0, 4096, default=1)
+    buffers: int = between(1, 2, default=1)
+    lanes_n: int = between(1, 4096, default=64)
+    band: int = between(1, 64, default=1)
+
+    @classmethod
+    def suits(cls, problem: Problem, limits: Limits) -> bool:
+        return True
+
+    @classmethod
+    def space(cls, problem: Problem, limits: Limits) -> Space:
+        most_items = min(limits.work_items, MOST_USEFUL_ITEMS)
+        # A GPU runs at least 32 work-items in step, if its driver lets it.
+        least_items = 4 if limits.kind == "gpu" and most_items >= 64 else 1
+        shape = problem.shape
+        return {
+            "items_m": powers_of_two(least_items if shape.m > 16 else 1, min(most_items, 64)),
+            "items_n": powers_of_two(least_items if shape.n > 16 else 1, min(most_items, 64)),
+            "tile_m": powers_of_two(1, min(16, 2 * shape.m - 1)),
+            "tile_n": powers_of_two(1, min(16, 2 * shape.n - 1)),
+            "block_k": (4, 8, 16, 32, 64),
+            "unroll_k": (1, 2, 4, 8, 16, 32),
+            "vector": (1, 2, 4, 8, 16) if limits.kind == "cpu" else (1, 2, 4),
+            "a_local": (0, 1),
+            "b_local": (0, 1),
+            "transpose_a": (0, 1),
+            "pad": (0, 1, 2, 4),
+            "buffers": (1, 2),
+            "lanes_n": (2, 4, 8, 16, 64),
+            "band": (1, 4, 8, 16),
+        }
+
+    @classmethod
+    def defaults(cls, problem: Problem, limits: Limits) -> Iterator[Self]:
+        if limits.kind == "cpu":
+            width = min(16, max(4, floor_power_of_two(limits.vector_width)))
+            direct = cls(items_m=1, items_n=1, a_local=0, b_local=0, unroll_k=1, band=8)
+            yield replace(direct, tile_m=4, tile_n=16, vector=width).simplified()
+            return
+        vector = 2 if problem.element == FLOAT64 else 4
+        staged = cls(vector=vector, pad=vector, transpose_a=1, buffers=2, lanes_n=8, band=8)
+        grids = [(16, 16, 4, 4, 16), (8, 16, 4, 4, 16), (8, 8, 4, 4, 16), (8, 8, 2, 2, 32)]
+        if limits.nvidia_sm:
+            # These need up to 255 registers, which not every vendor's compiler hands out.
+            large = [(16, 16, 8, 8, 8), (8, 16, 8, 8, 8), (16, 16, 8, 8, 16), (8, 16, 8, 8, 16)]
+            grids = [(8, 16, 16, 8, 8), (16, 8, 8, 16, 8), *large, (8, 16, 8, 4, 16), *grids]
+        for items_m, items_n, tile_m, tile_n, block_k in grids:
+            while items_m * items_n > limits.work_items:
+                items_m, items_n = sorted((items_m, items_n))
+                items_n //= 2
+            yield replace(
+                staged,
+                items_m=items_m,
+                items_n=items_n,
+                tile_m=tile_m,
+                tile_n=tile_n,
+                block_k=block_k,
+                unroll_k=block_k,
+            ).simplified()
+
+    @property
+    def routes(self) -> tuple[Route, Route]:
+        a = Route(
+            name="a",
+            side="m",
+            items=self.items_m,
+            tile=self.tile_m,
+            block_k=self.block_k,
+            group_items=self.items_m * self.items_n,
+            vector=self.vector,
+            local=bool(self.a_local),
+            local_row_per_k=bool(self.transpose_a),
+            pad=self.pad,
+        )
+        b = replace(a, name="b", side="n", items=self.items_n, tile=self.tile_n)
+        return a, replace(b, local=bool(self.b_local), local_row_per_k=True)
+
+    @property
+    def block(self) -> tuple[int, int]:
+        a, b = self.routes
+        return a.block, b.block
+
+    def k_step(self, element: Element) -> int:
+        return self.block_k
+
+    @property
+    def pipeline_depth(self) -> int:
+        return self.buffers
+
+    @property
+    def local_size(self) -> tuple[int, ...]:
+        return self.items_n, self.items_m
+
+    @property
+    def lanes(self) -> int:
+        """Consecutive work-items that share a row of tiles."""
+        return math.gcd(self.lanes_n, self.items_n)
+
+    def local_bytes(self, element: Element) -> int:
+        elements = sum(route.local_elements for route in self.routes)
+        return self.buffers * elements * element.accumulator.size
+
+    def private_bytes(self, element: Element) -> int:
+        values = self.tile_m * self.tile_n + self.tile_m + self.tile_n
+        if self.buffers == 2:
+            values += sum(route.staged_elements for route in self.routes)
+        return values * element.accumulator.size
+
+    def own_refusals(self, problem: Problem, limits: Limits) -> Iterator[Refusal]:
+        if self.block_k % self.unroll_k:
+            need = f"block_k to be a multiple of unroll_k = {self.unroll_k}"
+            yield Refusal("unrolling", need, f"block_k = {self.block_k}")
+
+    def simplified(self) -> Self:
+        staged = self.a_local or self.b_local
+        return replace(
+            self,
+            unroll_k=math.gcd(self.unroll_k, self.block_k),
+            lanes_n=self.lanes,
+            transpose_a=self.transpose_a if self.a_local else 0,
+            pad=self.pad if staged else 0,
+            buffers=self.buffers if staged else 1,
+        )
+
+    def add_launches(self, job: Job, schedule: Schedule) -> None:
+        a, b = self.routes
+        arguments = gemm_arguments(job)
+        source = render(
+            "blocked/gemm",
+            arguments,
+            profile=replace(self, split_k=1),
+            variant=Variant.of(job),
+            a=replace(a, k_contiguous=job.a.order == "N"),
+            b=replace(b, k_contiguous=job.b.order == "T"),
+        )
+        global_size = (block_count(job, *self.block) * self.items_n, self.items_m)
+        kernel = Kernel("gemm_blocked", source)
+        schedule.launches.append(Launch(kernel, tuple(arguments), global_size, self.local_size))
+
+
+def ladder() -> Iterator[Blocked]:
+    """Ever humbler kernels. The last has one work-item, no local memory and no barrier."""
+    for items_m, items_n in ((8, 8), (4, 8), (2, 4)):
+        yield Blocked(items_m=items_m, items_n=items_n, block_k=8, unroll_k=2)
+    alone = Blocked(items_m=1, items_n=1, block_k=1, unroll_k=1, a_local=0, b_local=0)
+    yield alone
+    yield replace(alone, tile_m=1, tile_n=1)

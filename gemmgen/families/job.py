@@ -1,0 +1,145 @@
+"""One product as kernels see it: sizes, strides and what happens to each sum."""
+
+import math
+from dataclasses import dataclass, replace
+
+from gemmgen.elements import Element
+from gemmgen.problem import Problem, Shape
+
+# The widest load that a GPU has, and the least that its copy engines ask for.
+ALIGNMENT = 16
+# Leaves room for addresses that a block works out past the edge, but never follows.
+NARROW_INDEX_LIMIT = 2**30
+
+
+@dataclass(frozen=True)
+class Form:
+    """All that a kernel's source may know about a matrix."""
+
+    element: Element
+    order: str  # "N": rows are contiguous. "T": columns are. "S": neither.
+    aligned: bool  # Every row ("N") or column ("T") starts on a multiple of ALIGNMENT bytes.
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """Where a matrix lies. Strides and the offset count elements."""
+
+    buffer: str  # "a", "b", "c", "bias" or "workspace"
+    element: Element
+    row_stride: int
+    column_stride: int
+    batch_strides: tuple[int, ...]
+    aligned: bool = False
+    offset: int = 0  # In the workspace. An operand's own offset arrives with each call.
+    overwritten: bool = False  # The result lands on it, so it must be copied first.
+
+    @property
+    def order(self) -> str:
+        return "N" if self.column_stride == 1 else "T" if self.row_stride == 1 else "S"
+
+    @property
+    def form(self) -> Form:
+        return Form(self.element, self.order, self.aligned)
+
+    @property
+    def transposed(self) -> "Matrix":
+        return replace(self, row_stride=self.column_stride, column_stride=self.row_stride)
+
+    def reach(self, batch: tuple[int, ...], rows: int, columns: int) -> tuple[int, int]:
+        """The lowest and highest index, counted from the first element."""
+        strides = (*self.batch_strides, self.row_stride, self.column_stride)
+        return reach((*batch, rows, columns), strides)
+
+    def strides_are_aligned(self, rows: int, columns: int) -> bool:
+        if self.order == "S":
+            return False
+        pitch = max(self.row_stride, self.column_stride)
+        unit = ALIGNMENT // self.element.size
+        return pitch >= (columns if self.order == "N" else rows) and all(
+            stride >= 0 and stride % unit == 0 for stride in (pitch, *self.batch_strides)
+        )
+
+
+def reach(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, int]:
+    steps = [max(size - 1, 0) * stride for size, stride in zip(shape, strides, strict=True)]
+    return sum(step for step in steps if step < 0), sum(step for step in steps if step > 0)
+
+
+@dataclass(frozen=True)
+class Vector:
+    """One value for each row or each column of the result."""
+
+    name: str
+    axis: str  # "row" or "column"
+    values: Matrix  # One row of them.
+
+
+@dataclass(frozen=True)
+class Epilogue:
+    """activation(alpha * scales * sum + beta * c + bias), with each term optional."""
+
+    alpha: bool = False
+    beta: bool = False
+    scales: tuple[Vector, ...] = ()
+    bias: Vector | None = None
+    activation: str | None = None
+
+    @property
+    def vectors(self) -> tuple[Vector, ...]:
+        return (*self.scales, self.bias) if self.bias else self.scales
+
+
+@dataclass(frozen=True)
+class Guard:
+    """Run only if an earlier launch of the same call has, or has not, raised a flag."""
+
+    flag: Matrix
+    raised: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Job:
+    m: int
+    n: int
+    k: int  # Zero leaves only the epilogue to do.
+    batch: tuple[int, ...]  # At least one axis.
+    element: Element
+    precision: str
+    a: Matrix
+    b: Matrix
+    c: Matrix
+    epilogue: Epilogue
+    wide: bool = False  # Indices need 64 bits.
+    # Split-K: each of `parts` sums `k_part` of k into its own C, `part_stride` from the last.
+    parts: int = 1
+    k_part: int = 0
+    part_stride: int = 0
+    guard: Guard | None = None
+
+    @property
+    def products(self) -> int:
+        return math.prod(self.batch)
+
+    @property
+    def problem(self) -> Problem:
+        # An operand with no contiguous side is copied to row-major order first.
+        layout = (self.a.order + self.b.order).replace("S", "N")
+        shape = Shape(self.m, self.n, max(self.k, 1), self.products)
+        return Problem(shape, self.element, layout, self.precision)
+
+    @property
+    def transposed(self) -> "Job":
+        """The same product written as Cᵀ = Bᵀ Aᵀ."""
+        bias = self.epilogue.bias
+        if bias:
+            bias = replace(bias, axis="row" if bias.axis == "column" else "column")
+        return replace(
+            self,
+            m=self.n,
+            n=self.m,
+            a=self.b.transposed,
+            b=self.a.transposed,
+            c=self.c.transposed,
+            epilogue=replace(self.epilogue, bias=bias),
+        )

@@ -1,0 +1,97 @@
+"""What a family hands to the runtime: a list of launches and a workspace size."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from gemmgen.arithmetic import round_up
+from gemmgen.device.limits import Limits
+from gemmgen.elements import Element
+from gemmgen.families.job import Matrix
+
+_CACHE_LINE = 128
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    source: str
+    # A pure change to the compiled binary, for instructions that the compiler refuses.
+    rewrite: Callable[[bytes], bytes] | None = None
+
+
+@dataclass(frozen=True)
+class Argument:
+    """A kernel parameter and its value: a constant, or a slot that each call fills."""
+
+    type: str
+    name: str
+    value: np.generic | None = None
+    slot: str | None = None
+
+    @property
+    def declaration(self) -> str:
+        return f"{self.type} {self.name}".replace("* ", "*")
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: Kernel
+    arguments: tuple[Argument, ...]
+    global_size: tuple[int, ...]
+    local_size: tuple[int, ...]
+    helper: bool = False  # Runs with any work-group size.
+
+
+@dataclass
+class Schedule:
+    """Launches that run one after another, and the temporaries that they share."""
+
+    limits: Limits
+    helper_items: int
+    launches: list[Launch] = field(default_factory=list)
+    workspace_bytes: int = 0
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        return [launch.kernel for launch in self.launches]
+
+    @property
+    def guarded(self) -> bool:
+        return any(arg.slot == "ticket" for launch in self.launches for arg in launch.arguments)
+
+    @property
+    def source(self) -> str:
+        """Every kernel's source, the family's own first."""
+        launches = sorted(self.launches, key=lambda launch: launch.helper)
+        sources = dict.fromkeys(launch.kernel.source for launch in launches)
+        return "\n/* ---- The next program ---- */\n\n".join(sources)
+
+    def allocate(
+        self,
+        element: Element,
+        batch: tuple[int, ...],
+        rows: int,
+        columns: int,
+        copies: int = 1,
+    ) -> tuple[Matrix, int]:
+        """Room for `copies` of a row-major temporary: the first, and the stride to the next."""
+        # A pitch of 1 would read as column-major.
+        pitch = round_up(columns, (_CACHE_LINE if columns > 64 else 32) // element.size)
+        strides = tuple(
+            rows * pitch * math.prod(batch[axis + 1 :]) if size > 1 else 0
+            for axis, size in enumerate(batch)
+        )
+        elements = math.prod(batch) * rows * pitch
+        start = round_up(self.workspace_bytes, _CACHE_LINE)
+        self.workspace_bytes = start + copies * elements * element.size
+        first = Matrix("workspace", element, pitch, 1, strides, True, start // element.size)
+        return first, elements
+
+    def add_helper(self, kernel: Kernel, arguments: list[Argument], items: int) -> None:
+        size = self.helper_items
+        self.launches.append(
+            Launch(kernel, tuple(arguments), (round_up(items, size),), (size,), helper=True)
+        )

@@ -1,0 +1,174 @@
+"""What every family's profile is: a value with a text form, rules, a search space and launches."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, Self
+
+from gemmgen.device.limits import Limits
+from gemmgen.elements import Element
+from gemmgen.errors import ProfileError
+from gemmgen.families.job import Job
+from gemmgen.families.launch import Schedule
+from gemmgen.problem import Problem
+
+MAX_TEXT = 1000
+FAMILIES: dict[str, type["Profile"]] = {}
+
+Space = Mapping[str, Sequence[int | str]]
+
+_VIENNACL_FIELDS = "vector items_m block_k items_n tile_m unroll_k tile_n a_local b_local"
+
+
+def between(low: int, high: int, default: int) -> Any:
+    """A whole-number field with the limits past which it is refused unseen."""
+    return field(default=default, metadata={"allowed": range(low, high + 1)})
+
+
+def one_of(*choices: int | str, default: int | str) -> Any:
+    return field(default=default, metadata={"allowed": choices})
+
+
+@dataclass(frozen=True)
+class Refusal:
+    rule: str
+    need: str
+    limit: str
+
+    def __str__(self) -> str:
+        return f"{self.rule}: needs {self.need}, but the limit is {self.limit}"
+
+
+def at_most(rule: str, need: int, limit: int, unit: str) -> Iterator[Refusal]:
+    if need > limit:
+        yield Refusal(rule, f"{need} {unit}", str(limit))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Profile(ABC):
+    """One configuration of one family's kernel."""
+
+    family: ClassVar[str]
+    rank: ClassVar[int]  # Of the families that suit a device, the highest is tried first.
+    portable: ClassVar[bool] = True
+
+    split_k: int = between(1, 4096, default=1)
+
+    def __init_subclass__(cls) -> None:
+        if "family" in vars(cls):
+            FAMILIES[cls.family] = cls
+
+    def __post_init__(self) -> None:
+        for spec in fields(self):
+            value, allowed = getattr(self, spec.name), spec.metadata["allowed"]
+            if type(value) is not type(spec.default) or value not in allowed:
+                wanted = (
+                    f"from {allowed[0]} to {allowed[-1]}"
+                    if isinstance(allowed, range)
+                    else "one of " + ", ".join(map(str, allowed))
+                )
+                raise ProfileError(f"{spec.name} must be {wanted}, not {value!r}")
+
+    @staticmethod
+    def parse(text: str) -> "Profile":
+        """Read `family:name=value,...`, or ViennaCL's nine numbers."""
+        if not isinstance(text, str) or len(text) > MAX_TEXT:
+            raise ProfileError(f"a profile is a text of at most {MAX_TEXT} characters")
+        family, _, settings = text.strip().lower().partition(":")
+        if family.strip() not in FAMILIES:
+            return _parse_viennacl(text)
+        kind = FAMILIES[family.strip()]
+        names = [spec.name for spec in fields(kind)]
+        values: dict[str, Any] = {}
+        for setting in filter(str.strip, settings.split(",")):
+            name, _, value = (part.strip() for part in setting.partition("="))
+            if name not in names:
+                raise ProfileError(f"{kind.family} has no field {name!r}, only {', '.join(names)}")
+            if name in values:
+                raise ProfileError(f"{name} is given twice")
+            values[name] = int(value) if re.fullmatch("-?[0-9]+", value) else value
+        return kind(**values)
+
+    def __str__(self) -> str:
+        names = [spec.name for spec in fields(self)]
+        own_first = [*names[1:], names[0]]
+        return f"{self.family}:" + ",".join(f"{name}={getattr(self, name)}" for name in own_first)
+
+    @classmethod
+    @abstractmethod
+    def suits(cls, problem: Problem, limits: Limits) -> bool:
+        """Whether the family is worth trying here without being asked for."""
+
+    @classmethod
+    @abstractmethod
+    def space(cls, problem: Problem, limits: Limits) -> Space:
+        """The values to search for each field, in order of size. Split-K is added for all."""
+
+    @classmethod
+    @abstractmethod
+    def defaults(cls, problem: Problem, limits: Limits) -> Iterator[Self]:
+        """Good first guesses, the best for a large product first."""
+
+    @property
+    @abstractmethod
+    def block(self) -> tuple[int, int]:
+        """The rows and columns of C that a work-group computes at a time."""
+
+    @abstractmethod
+    def k_step(self, element: Element) -> int:
+        """How much of k one turn of the main loop takes."""
+
+    @property
+    @abstractmethod
+    def local_size(self) -> tuple[int, ...]: ...
+
+    @abstractmethod
+    def local_bytes(self, element: Element) -> int: ...
+
+    @abstractmethod
+    def private_bytes(self, element: Element) -> int: ...
+
+    @abstractmethod
+    def add_launches(self, job: Job, schedule: Schedule) -> None:
+        """Multiply a job whose A and B have a contiguous side and whose C is row-major."""
+
+    def own_refusals(self, problem: Problem, limits: Limits) -> Iterator[Refusal]:
+        """The family's rules, beyond those in rules.py."""
+        return iter(())
+
+    def precision(self, element: Element) -> str:
+        return "fma"
+
+    def speedup(self, element: Element) -> float:
+        """The family's peak rate, as a multiple of the device's float32 multiply-adds."""
+        return 4 / element.accumulator.size
+
+    @property
+    def pipeline_depth(self) -> int:
+        """The turns of the main loop after which its buffers are used again."""
+        return 1
+
+    def needs_fallback(self, element: Element) -> bool:
+        """Whether `prepare` sets a guard, for values that only plain arithmetic gets right."""
+        return False
+
+    def prepare(self, job: Job, schedule: Schedule) -> Job:
+        """Add any passes that bring the operands into the form that the kernel reads."""
+        return job
+
+    def simplified(self) -> Self:
+        """The same kernel with the fields that have no effect on it set to one value."""
+        return self
+
+
+def _parse_viennacl(text: str) -> Profile:
+    words = re.split(r"\s*[,\s]\s*", text.strip().strip("()[]{}").strip().lower())
+    numbers = [{"true": "1", "false": "0"}.get(word, word) for word in words]
+    if len(numbers) != 9 or not all(re.fullmatch("-?[0-9]+", number) for number in numbers):
+        raise ProfileError(
+            f"cannot read the profile {text[:80]!r}; write FAMILY:name=value,... "
+            f"({', '.join(FAMILIES)}) or ViennaCL's nine numbers, such as 1,8,32,8,4,4,4,1,0"
+        )
+    values: dict[str, Any] = dict(zip(_VIENNACL_FIELDS.split(), map(int, numbers), strict=True))
+    return FAMILIES["blocked"](**values)

@@ -1,0 +1,35 @@
+"""Templates to OpenCL C."""
+
+import re
+from collections.abc import Hashable, Iterable
+from functools import cache, lru_cache
+from pathlib import Path
+
+import jinja2
+
+from gemmgen.families.launch import Argument
+
+_TEMPLATES = Path(__file__).parent.parent / "templates"
+
+
+def render(template: str, arguments: Iterable[Argument], **context: Hashable) -> str:
+    """A kernel's source. `context` holds no sizes, so a new size means no new source."""
+    return _render(template, tuple(argument.declaration for argument in arguments), **context)
+
+
+@lru_cache(maxsize=512)
+def _render(template: str, parameters: tuple[str, ...], **context: Hashable) -> str:
+    source = _environment().get_template(f"{template}.cl.j2").render(context, parameters=parameters)
+    source = re.sub(r" +\n", "\n", source)
+    return re.sub(r"\n{3,}", "\n\n", source).strip() + "\n"
+
+
+@cache
+def _environment() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_TEMPLATES),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )

@@ -1,0 +1,73 @@
+"""From a profile and a job to launches: what is the same for every family."""
+
+from dataclasses import replace
+
+from gemmgen.arithmetic import ceil_div, round_up
+from gemmgen.device.limits import Limits
+from gemmgen.families.job import NARROW_INDEX_LIMIT, Epilogue, Job, Matrix
+from gemmgen.families.launch import Schedule
+from gemmgen.families.passes import finish, repack
+from gemmgen.families.profile import Profile
+
+HELPER_ITEMS = 256
+
+
+def make_schedule(
+    profile: Profile,
+    job: Job,
+    limits: Limits,
+    helper_items: int = HELPER_ITEMS,
+    fallback: Profile | None = None,
+) -> Schedule:
+    """`fallback` multiplies the values that a profile with a guard cannot."""
+    schedule = Schedule(limits, min(helper_items, limits.work_items, limits.work_item_sizes[0]))
+    job = _with_safe_bias(job, schedule)
+    if job.k == 0:
+        finish(replace(job, epilogue=replace(job.epilogue, alpha=False)), schedule, None)
+        return schedule
+    job = replace(
+        job,
+        a=_readable(job, schedule, job.a, (job.m, job.k)),
+        b=_readable(job, schedule, job.b, (job.k, job.n)),
+    )
+    prepared = profile.prepare(job, schedule)
+    _multiply(profile, prepared, schedule)
+    if prepared.guard:
+        assert fallback, "a profile with a guard needs a fallback"
+        _multiply(fallback, replace(job, guard=replace(prepared.guard, raised=True)), schedule)
+    return schedule
+
+
+def widened_if_needed(job: Job, schedule: Schedule) -> Job:
+    """Temporaries may need 64-bit indices where the operands do not."""
+    large = schedule.workspace_bytes // 2 >= NARROW_INDEX_LIMIT
+    return replace(job, wide=True) if large else job
+
+
+def _with_safe_bias(job: Job, schedule: Schedule) -> Job:
+    bias = job.epilogue.bias
+    if not bias or not bias.values.overwritten:
+        return job
+    shape = (1, job.n if bias.axis == "column" else job.m)
+    values = repack(job, schedule, bias.values, shape, job.element.accumulator)
+    return replace(job, epilogue=replace(job.epilogue, bias=replace(bias, values=values)))
+
+
+def _readable(job: Job, schedule: Schedule, matrix: Matrix, shape: tuple[int, int]) -> Matrix:
+    if matrix.order != "S" and matrix.element == job.element and not matrix.overwritten:
+        return matrix
+    return repack(job, schedule, matrix, shape, job.element, matrix.order.replace("S", "N"))
+
+
+def _multiply(profile: Profile, job: Job, schedule: Schedule) -> None:
+    if profile.split_k == 1 and job.c.order == "N":
+        profile.add_launches(job, schedule)
+        return
+    k_part = round_up(ceil_div(job.k, profile.split_k), profile.k_step(job.element))
+    parts = ceil_div(job.k, k_part)
+    sums, stride = schedule.allocate(job.element.accumulator, job.batch, job.m, job.n, parts)
+    partial = replace(
+        job, c=sums, epilogue=Epilogue(), parts=parts, k_part=k_part, part_stride=stride
+    )
+    profile.add_launches(partial, schedule)
+    finish(job, schedule, partial)

@@ -1,0 +1,115 @@
+"""A schedule, built and ready to be enqueued."""
+
+import itertools
+import secrets
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyopencl as cl
+
+from gemmgen.errors import Cause
+from gemmgen.families.job import Job
+from gemmgen.families.launch import Launch, Schedule
+from gemmgen.runtime.driver_errors import failing_as, translated
+from gemmgen.runtime.programs import Programs
+
+BUFFER_SLOTS = ("a", "b", "c", "bias", "workspace")
+SCALAR_SLOTS = ("a_offset", "b_offset", "c_offset", "bias_offset", "alpha", "beta")
+
+Buffers = Sequence[Any]  # In the order of BUFFER_SLOTS.
+Scalars = tuple[int, int, int, int, Any, Any]  # In the order of SCALAR_SLOTS.
+
+# A flag counts as raised when it holds the call's ticket, so no call has to clear it.
+_tickets = itertools.count(secrets.randbits(62))
+
+
+class _Step(NamedTuple):
+    kernel: Any
+    global_size: tuple[int, ...]
+    local_size: tuple[int, ...]
+    buffers: list[tuple[int, int]]  # An argument's position and its slot's.
+    scalars: list[tuple[int, int]]
+    ticket: int | None
+    name: str
+
+
+class Executable:
+    """Not thread-safe: its kernels hold the last call's arguments."""
+
+    def __init__(self, programs: Programs, schedule: Schedule, job: Job) -> None:
+        self.schedule = schedule
+        self.workspace_bytes = schedule.workspace_bytes
+        self._steps = [_prepare(programs, launch) for launch in schedule.launches]
+        index = np.int64 if job.wide else np.int32
+        self._scalar_types = [index] * 4 + [job.element.accumulator.dtype.type] * 2
+        self._scalars: Scalars | None = None
+        self._guarded = schedule.guarded
+
+    def enqueue(
+        self,
+        queue: cl.CommandQueue,
+        buffers: Buffers,
+        scalars: Scalars,
+        wait_for: list[cl.Event] | None,
+        in_order: bool = True,
+    ) -> cl.Event:
+        """The event of the last launch, which follows all the others."""
+        if scalars != self._scalars:
+            self._set_scalars(scalars)
+        if self._guarded:
+            self._set_ticket()
+        try:
+            for kernel, global_size, local_size, slots, _, _, name in self._steps:  # noqa: B007
+                for position, slot in slots:
+                    kernel.set_arg(position, buffers[slot])
+                event = cl.enqueue_nd_range_kernel(
+                    queue, kernel, global_size, local_size, None, wait_for
+                )
+                wait_for = None if in_order else [event]
+        except cl.Error as error:
+            raise translated(error, Cause.LAUNCH, name) from None
+        return event
+
+    def _set_scalars(self, scalars: Scalars) -> None:
+        values = [kind(value) for kind, value in zip(self._scalar_types, scalars, strict=True)]
+        for step in self._steps:
+            for position, slot in step.scalars:
+                _set_value(step.kernel, position, values[slot])
+        self._scalars = scalars
+
+    def _set_ticket(self) -> None:
+        ticket = np.uint64(next(_tickets))
+        for step in self._steps:
+            if step.ticket is not None:
+                _set_value(step.kernel, step.ticket, ticket)
+
+
+def _prepare(programs: Programs, launch: Launch) -> _Step:
+    kernel = programs.instance(launch.kernel)
+    slots = {}
+    with failing_as(Cause.LAUNCH, launch.kernel.name):
+        for position, argument in enumerate(launch.arguments):
+            if argument.slot:
+                slots[position] = argument.slot
+            else:
+                _set_value(kernel, position, argument.value)
+
+    def positions(names: tuple[str, ...]) -> list[tuple[int, int]]:
+        return [(position, names.index(slot)) for position, slot in slots.items() if slot in names]
+
+    ticket = next((position for position, _ in positions(("ticket",))), None)
+    return _Step(
+        kernel,
+        launch.global_size,
+        launch.local_size,
+        positions(BUFFER_SLOTS),
+        positions(SCALAR_SLOTS),
+        ticket,
+        launch.kernel.name,
+    )
+
+
+def _set_value(kernel: Any, position: int, value: object) -> None:
+    # set_arg reaches this only after 6 µs of trying other types.
+    kernel._set_arg_buf(position, value)

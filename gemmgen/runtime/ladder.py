@@ -1,0 +1,101 @@
+"""The order in which profiles are tried, down to one that runs anywhere."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from gemmgen.errors import Cause, DeviceError, KernelError, OptionError, ProfileError
+from gemmgen.families import blocked
+from gemmgen.families.defaults import default_profiles, suitable_families
+from gemmgen.families.job import Job
+from gemmgen.families.profile import FAMILIES, Profile
+from gemmgen.families.rules import refusals, require_valid
+from gemmgen.families.scheduling import make_schedule
+from gemmgen.problem import Problem, require_choice
+from gemmgen.runtime.executable import Executable
+from gemmgen.runtime.gates import Gates
+from gemmgen.store.lookup import Catalogue, Choice
+
+# Every failure costs a build, so a family gets only this many from the database.
+_STORED_TRIES = 2
+
+
+@dataclass(frozen=True)
+class Ladder:
+    catalogue: Catalogue
+    family: str | None = None
+    forced: Profile | None = None
+
+    def __post_init__(self) -> None:
+        if self.family is not None:
+            require_choice("family", self.family, FAMILIES)
+            if self.forced and self.forced.family != self.family:
+                raise OptionError(f"the profile {self.forced} is not of the family {self.family}")
+
+    def rungs(self, problem: Problem) -> Iterator[Choice]:
+        """The profiles that pass the rules, best first."""
+        if self.forced:
+            require_valid(self.forced, problem, self.catalogue.limits(self.forced.family))
+            yield Choice(self.forced, "forced")
+            return
+        seen: set[Profile] = set()
+        stored: Counter[str] = Counter()
+        for choice in self._candidates(problem):
+            profile = choice.profile
+            if profile in seen or (choice.database and stored[profile.family] >= _STORED_TRIES):
+                continue
+            seen.add(profile)
+            if not refusals(profile, problem, self.catalogue.limits(profile.family)):
+                stored[profile.family] += bool(choice.database)
+                yield choice
+
+    def first(self, problem: Problem) -> Choice:
+        for choice in self.rungs(problem):
+            return choice
+        raise self._nothing_valid(problem)
+
+    def climb_down(self, gates: Gates, job: Job, room: int) -> tuple[Choice, Executable]:
+        """The first rung that passes the gates and whose workspace fits in `room` bytes."""
+        failures: list[KernelError] = []
+        for choice in self.rungs(job.problem):
+            try:
+                return choice, self.admit(gates, choice.profile, job, room)
+            except KernelError as error:
+                if self.forced:
+                    raise
+                failures.append(error)
+        if not failures:
+            raise self._nothing_valid(job.problem)
+        counts = Counter(failure.cause for failure in failures)
+        summary = ", ".join(f"{count} {cause}" for cause, count in counts.items())
+        device, last = self.catalogue.device, failures[-1]
+        raise KernelError(last.cause, f"no kernel works on {device} ({summary}): {last.detail}")
+
+    def admit(self, gates: Gates, profile: Profile, job: Job, room: int) -> Executable:
+        limits = self.catalogue.limits(profile.family)
+        fallback = None
+        if profile.needs_fallback(job.element):
+            plain = replace(job, precision="fma")
+            fallback = Ladder(self.catalogue).climb_down(gates, plain, room)[0].profile
+        need = make_schedule(profile, job, limits, fallback=fallback).workspace_bytes
+        if need > room:
+            raise KernelError(Cause.MEMORY, f"needs {need} bytes of workspace but has {room}")
+        return gates.admit(profile, job, limits, fallback)
+
+    def _candidates(self, problem: Problem) -> Iterator[Choice]:
+        yield from self.catalogue.choices(problem, self.family)
+        families = suitable_families(problem, self.catalogue.device.limits)
+        for family in [FAMILIES[self.family]] if self.family else families:
+            limits = self.catalogue.limits(family.family)
+            for profile in default_profiles(family, problem, limits)[:1]:
+                yield Choice(profile, "default")
+                yield Choice(replace(profile, split_k=1), "default")
+        if self.family in (None, "blocked"):
+            yield from (Choice(profile, "fallback") for profile in blocked.ladder())
+
+    def _nothing_valid(self, problem: Problem) -> Exception:
+        device = self.catalogue.device
+        example = FAMILIES[self.family or "blocked"]()
+        reasons = "; ".join(map(str, refusals(example, problem, device.limits)))
+        kind = ProfileError if self.family else DeviceError
+        return kind(f"no {example.family} profile can run {problem} on {device}: {reasons}")

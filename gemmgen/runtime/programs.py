@@ -1,0 +1,96 @@
+"""Compiled programs for one device, in memory and on disk."""
+
+from contextlib import suppress
+
+import pyopencl as cl
+
+# pyopencl.Program would add its own cache, whose lock a killed worker leaves behind, and would
+# turn every remark of the compiler into a warning.
+from pyopencl._cl import _Program
+
+from gemmgen.device.identity import printable
+from gemmgen.errors import Cause, KernelError
+from gemmgen.families import GENERATOR_VERSION
+from gemmgen.families.launch import Kernel
+from gemmgen.recent import Recent
+from gemmgen.runtime import disk_cache
+from gemmgen.runtime.driver_errors import failing_as, translated
+
+_PROGRAMS_KEPT = 128
+
+
+class Programs:
+    def __init__(self, context: cl.Context, device: cl.Device) -> None:
+        self._context = context
+        self._device = device
+        self._built: Recent[Kernel, _Program] = Recent(_PROGRAMS_KEPT)
+        platform = device.platform
+        self._toolchain = (
+            GENERATOR_VERSION,
+            platform.name,
+            platform.version,
+            device.name,
+            device.version,
+            device.driver_version,
+        )
+
+    def key(self, kernel: Kernel) -> str:
+        return disk_cache.key_of(self._toolchain, kernel.source)
+
+    def instance(self, kernel: Kernel) -> cl.Kernel:
+        """A kernel object of the caller's own: they hold arguments, so they cannot be shared."""
+        program = self._built.get(kernel) or self._load(kernel) or self._compile(kernel)
+        self._built.put(kernel, program)
+        with failing_as(Cause.BUILD, kernel.name):
+            return cl.Kernel(program, kernel.name)
+
+    def save(self, kernel: Kernel) -> None:
+        name, program = self._file(kernel), self._built.get(kernel)
+        if program and not disk_cache.load(name):
+            with suppress(cl.Error):
+                disk_cache.save(name, self._binary(program))
+
+    def discard(self, kernel: Kernel) -> None:
+        disk_cache.discard(self._file(kernel))
+
+    def _file(self, kernel: Kernel) -> str:
+        return f"{self.key(kernel)}.bin"
+
+    def _load(self, kernel: Kernel) -> _Program | None:
+        binary = disk_cache.load(self._file(kernel))
+        if binary:
+            try:
+                return self._from_binary(kernel, binary)
+            except KernelError:
+                self.discard(kernel)
+        return None
+
+    def _compile(self, kernel: Kernel) -> _Program:
+        with failing_as(Cause.BUILD, kernel.name):
+            program = self._build(kernel, _Program(self._context, kernel.source))
+            if kernel.rewrite:
+                return self._from_binary(kernel, kernel.rewrite(self._binary(program)))
+        return program
+
+    def _from_binary(self, kernel: Kernel, binary: bytes) -> _Program:
+        with failing_as(Cause.BUILD, kernel.name):
+            return self._build(kernel, _Program(self._context, [self._device], [binary]))
+
+    def _build(self, kernel: Kernel, program: _Program) -> _Program:
+        try:
+            program._build(options=b"", devices=[self._device])
+        except cl.Error as error:
+            failure = translated(error, Cause.BUILD)
+            detail = f"{failure.detail}\n{self._log(program)}".strip()
+            raise KernelError(failure.cause, detail, kernel.name) from None
+        return program
+
+    def _log(self, program: _Program) -> str:
+        try:
+            return printable(str(program.get_build_info(self._device, cl.program_build_info.LOG)))
+        except (cl.Error, UnicodeDecodeError, TypeError, RuntimeError):
+            return "(the driver's build log is not text)"
+
+    def _binary(self, program: _Program) -> bytes:
+        devices = program.get_info(cl.program_info.DEVICES)
+        return bytes(program.get_info(cl.program_info.BINARIES)[devices.index(self._device)])

@@ -1,0 +1,145 @@
+"""Which stored winners speak for a problem on a device, and in what order."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from gemmgen.device.limits import Learned, Limits
+from gemmgen.device.record import Device
+from gemmgen.errors import DatabaseError, DatabaseWarning
+from gemmgen.families import GENERATOR_VERSION
+from gemmgen.families.cost import cost, with_best_split
+from gemmgen.families.profile import Profile
+from gemmgen.problem import Problem, Shape, satisfies
+from gemmgen.store.files import PathSpec, files_to_read, named_file
+from gemmgen.store.reader import Contents, read
+from gemmgen.store.records import Winner
+
+# From the closest match to the widest.
+ORIGINS = ("device", "other platform", "starting point", "architecture", "vendor")
+
+# How much slower a profile is assumed to be for each doubling between its shape and ours.
+_DOUBT_PER_DOUBLING = 0.06
+_OTHER_LAYOUT_DOUBLINGS = 1.5
+_NEIGHBOURS = 12
+
+
+@dataclass(frozen=True)
+class Choice:
+    profile: Profile
+    origin: str
+    database: Path | None = None
+
+
+class Catalogue:
+    """The databases that a call reads, as they concern one device."""
+
+    def __init__(self, device: Device, db: PathSpec) -> None:
+        self.device = device
+        self._files = list(_readable(db))
+
+    def learned(self, family: str) -> Learned:
+        key = (self.device.identity, self.device.driver, family)
+        return next((file.learned[key] for file in self._files if key in file.learned), Learned())
+
+    def limits(self, family: str) -> Limits:
+        return self.learned(family).tighten(self.device.limits)
+
+    def own_winners(self) -> list[Winner]:
+        winners = (winner for file in self._files for winner in file.winners)
+        return [winner for winner in winners if winner.device == self.device.identity]
+
+    def choices(self, problem: Problem, family: str | None = None) -> Iterator[Choice]:
+        """Stored profiles for `problem`, best first."""
+        groups: dict[tuple[int, bool], list[tuple[Winner, Path]]] = {}
+        for file in self._files:
+            for winner in file.winners:
+                if family in (None, winner.profile.family) and _applies(winner, problem):
+                    closeness = self._closeness(winner)
+                    if closeness is not None:
+                        key = closeness, winner.generator != GENERATOR_VERSION
+                        groups.setdefault(key, []).append((winner, file.path))
+        for (closeness, _), group in sorted(groups.items()):
+            for profile, path in self._ranked(group, problem, exact_first=closeness == 0):
+                yield Choice(profile, ORIGINS[closeness], path)
+
+    def _closeness(self, winner: Winner) -> int | None:
+        ours, theirs = self.device.identity, winner.device
+        if (ours.name, ours.architecture) == (theirs.name, theirs.architecture):
+            if not winner.measured:
+                return ORIGINS.index("starting point")
+            return ORIGINS.index("device" if ours == theirs else "other platform")
+        if not winner.measured or not self.device.limits.comparable(winner.limits):
+            return None
+        if ours.architecture and ours.architecture == theirs.architecture:
+            return ORIGINS.index("architecture")
+        return ORIGINS.index("vendor") if ours.vendor == theirs.vendor else None
+
+    def _ranked(
+        self, group: list[tuple[Winner, Path]], problem: Problem, exact_first: bool
+    ) -> Iterator[tuple[Profile, Path]]:
+        if exact_first:
+            files = [file.path for file in self._files]
+            exact = [(winner, path) for winner, path in group if winner.problem == problem]
+            exact.sort(key=lambda entry: (files.index(entry[1]), entry[0].seconds or 0))
+            yield from ((winner.profile, path) for winner, path in exact)
+        group.sort(key=lambda entry: _doublings(entry[0].problem, problem))
+        families: dict[str, list[tuple[float, Profile, Path]]] = {}
+        for winner, path in group:
+            neighbours = families.setdefault(winner.profile.family, [])
+            if len(neighbours) < _NEIGHBOURS:
+                neighbours.append((*self._carried_over(winner, problem), path))
+        estimates = sorted((e for each in families.values() for e in each), key=lambda e: e[0])
+        yield from ((profile, path) for _, profile, path in estimates)
+
+    def _carried_over(self, winner: Winner, problem: Problem) -> tuple[float, Profile]:
+        """The time that `winner` should take on `problem`, and the split of k to use."""
+        limits, profile = self.device.limits, winner.profile
+        if (winner.problem.shape, winner.limits.compute_units) != (
+            problem.shape,
+            limits.compute_units,
+        ):
+            profile = with_best_split(profile, problem, limits)
+        estimate = cost(profile, problem, limits)
+        if winner.seconds:
+            estimate *= winner.seconds / cost(winner.profile, winner.problem, winner.limits)
+        doubt = 1 + _DOUBT_PER_DOUBLING * _doublings(winner.problem, problem)
+        return estimate * doubt, profile
+
+
+def _readable(db: PathSpec) -> Iterator[Contents]:
+    for path in files_to_read(db):
+        try:
+            contents = read(path)
+        except DatabaseError as error:
+            if db is not None and path == named_file(db):
+                raise
+            warnings.warn(f"{error}; going on without it", DatabaseWarning, stacklevel=2)
+            continue
+        for fault in contents.faults[:3]:
+            warnings.warn(f"{fault}; going on without it", DatabaseWarning, stacklevel=2)
+        yield contents
+
+
+def _applies(winner: Winner, problem: Problem) -> bool:
+    theirs, ours = winner.problem.shape, problem.shape
+    # A tile that was chosen for a thin product would starve a wide one.
+    too_thin = min(ours.m, 1024) > 16 * theirs.m or min(ours.n, 1024) > 16 * theirs.n
+    return (
+        winner.problem.element.size == problem.element.size
+        and not too_thin
+        and satisfies(winner.profile.precision(problem.element), problem.precision)
+    )
+
+
+def _doublings(first: Problem, second: Problem) -> float:
+    sizes = zip(_sizes(first.shape), _sizes(second.shape), strict=True)
+    distance = sum(abs(math.log2(ours / theirs)) for ours, theirs in sizes)
+    return distance + _OTHER_LAYOUT_DOUBLINGS * (first.layout != second.layout)
+
+
+def _sizes(shape: Shape) -> tuple[float, ...]:
+    # Once a product fills the device, more of it changes little; and k matters least.
+    return min(shape.m, 8192), min(shape.n, 8192), math.sqrt(shape.k), min(shape.batch, 256)

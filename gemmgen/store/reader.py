@@ -1,0 +1,79 @@
+"""Reading a database."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import TypeVar
+
+from sqlite_utils import Database
+
+from gemmgen.device.identity import Identity, printable
+from gemmgen.device.limits import Learned
+from gemmgen.store.files import explaining, reading
+from gemmgen.store.records import (
+    ROW_ERRORS,
+    Row,
+    Winner,
+    parse_identity,
+    parse_learned,
+    parse_winner,
+)
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, eq=False)
+class Contents:
+    """All that a look-up needs of one file."""
+
+    path: Path
+    winners: list[Winner]
+    learned: dict[tuple[Identity, str, str], Learned]  # By device, driver and family.
+    faults: list[str]  # One message for each row that had to be left out.
+
+
+def read(path: Path) -> Contents:
+    with explaining(path):
+        state = path.stat() if path.exists() else None
+    return _read(path, state and (state.st_ino, state.st_mtime_ns, state.st_size))
+
+
+def forget() -> None:
+    """A write within the clock's resolution leaves a file's time unchanged."""
+    _read.cache_clear()
+
+
+def with_devices(db: Database, table: str, where: Row | None = None) -> Iterator[Row]:
+    """A table's rows, each joined with its device's. Only `where`'s values may be foreign text."""
+    conditions = " AND ".join(f"{name} = :{name}" for name in where or ()) or "TRUE"
+    return db.query(
+        f"SELECT {table}.rowid AS row, devices.*, {table}.* FROM {table} "
+        f"JOIN devices ON devices.id = device_id WHERE {conditions} ORDER BY {table}.rowid",
+        dict(where or {}),
+    )
+
+
+def describe_fault(path: Path, table: str, row: Row, error: Exception) -> str:
+    return printable(f"{path}: row {row['row']} of {table} is invalid: {error}"[:1000])
+
+
+@lru_cache(maxsize=16)
+def _read(path: Path, state: object) -> Contents:
+    faults: list[str] = []
+
+    def valid(db: Database, table: str, parse: Callable[[Row], T]) -> Iterator[T]:
+        for row in with_devices(db, table):
+            try:
+                yield parse(row)
+            except ROW_ERRORS as error:
+                faults.append(describe_fault(path, table, row, error))
+
+    with reading(path) as db:
+        winners = list(valid(db, "winners", parse_winner))
+        learned = dict(valid(db, "learned_limits", _keyed_learned))
+    return Contents(path, winners, learned, faults)
+
+
+def _keyed_learned(row: Row) -> tuple[tuple[Identity, str, str], Learned]:
+    return (parse_identity(row), row["driver"], row["family"]), parse_learned(row)

@@ -1,0 +1,139 @@
+"""What the database holds, and its rows. Rows may come from a stranger, so all are checked."""
+
+import json
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from functools import lru_cache
+from typing import Any
+
+from gemmgen.device.identity import Identity
+from gemmgen.device.limits import Learned, Limits
+from gemmgen.elements import float_element
+from gemmgen.families.profile import Profile
+from gemmgen.problem import Problem, Shape
+
+Row = Mapping[str, Any]
+
+PASSED = "ok"
+REFUSED = "refused"
+# What parsing a damaged row can raise; gemmgen's own errors for bad values are among them.
+ROW_ERRORS = (ValueError, TypeError, KeyError, RecursionError)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Winner:
+    """The best profile of one family for one problem on one device."""
+
+    device: Identity
+    limits: Limits
+    problem: Problem
+    profile: Profile
+    driver: str
+    generator: int
+    seconds: float | None  # None if the device was absent.
+    default_seconds: float | None = None  # What the untuned default took.
+
+    @property
+    def measured(self) -> bool:
+        return self.seconds is not None
+
+    @property
+    def gflops(self) -> float | None:
+        return self.problem.shape.flops / self.seconds / 1e9 if self.seconds else None
+
+
+@dataclass(frozen=True)
+class Trial:
+    profile: Profile
+    source: str  # "stored", "default" or "search"
+    outcome: str  # PASSED, REFUSED by a rule, or a Cause.
+    seconds: float | None = None
+    detail: str = ""
+
+
+def target_columns(problem: Problem, family: str) -> dict[str, Any]:
+    return {
+        "dtype": problem.element.name,
+        "precision": problem.precision,
+        "layout": problem.layout,
+        **asdict(problem.shape),
+        "family": family,
+    }
+
+
+def winner_columns(winner: Winner) -> dict[str, Any]:
+    return {
+        **target_columns(winner.problem, winner.profile.family),
+        "profile": str(winner.profile),
+        "driver": winner.driver,
+        "generator": winner.generator,
+        "measured": int(winner.measured),
+        "seconds": winner.seconds,
+        "default_seconds": winner.default_seconds,
+    }
+
+
+def parse_winner(row: Row) -> Winner:
+    """From a row of `winners` joined with its device's."""
+    profile = _profile(row["profile"])
+    if profile.family != row["family"]:
+        raise ValueError(f"the profile is not of the family {row['family']!r}")
+    return Winner(
+        device=parse_identity(row),
+        limits=parse_limits(row["limits"]),
+        problem=parse_problem(row),
+        profile=profile,
+        driver=str(row["driver"]),
+        generator=_whole(row["generator"]),
+        seconds=_seconds(row["seconds"]) if row["measured"] else None,
+        default_seconds=row["default_seconds"] and _seconds(row["default_seconds"]),
+    )
+
+
+def parse_trial(row: Row) -> Trial:
+    seconds = None if row["seconds"] is None else _seconds(row["seconds"])
+    source, outcome, detail = (str(row[name] or "") for name in ("source", "outcome", "detail"))
+    return Trial(_profile(row["profile"]), source, outcome, seconds, detail)
+
+
+def parse_learned(row: Row) -> Learned:
+    values = (row["work_items"], row["local_bytes"])
+    return Learned(*(None if value is None else _whole(value, least=1) for value in values))
+
+
+def parse_identity(row: Row) -> Identity:
+    return Identity(*(str(row[spec.name]) for spec in fields(Identity)))
+
+
+def parse_problem(row: Row) -> Problem:
+    shape = Shape(row["m"], row["n"], row["k"], row["batch"])
+    return Problem(shape, _element(str(row["dtype"])), row["layout"], row["precision"])
+
+
+@lru_cache(maxsize=256)
+def parse_limits(text: str) -> Limits:
+    values = dict(json.loads(text))
+    for name in ("compute_units", "work_items", "vector_width"):
+        _whole(values[name], least=1)
+    for name in ("opencl", "work_item_sizes"):
+        values[name] = tuple(map(_whole, values[name]))
+    for name in ("local_bytes", "private_bytes", "global_bytes", "allocation_bytes", "nvidia_sm"):
+        _whole(values[name])
+    return Limits(**values | {"kind": str(values["kind"])})
+
+
+_profile = lru_cache(maxsize=4096)(Profile.parse)
+_element = lru_cache(maxsize=16)(float_element)
+
+
+def _whole(value: object, least: int = 0) -> int:
+    if not isinstance(value, int) or not least <= value < 2**63:
+        raise ValueError(f"{value!r} is not a whole number of at least {least}")
+    return value
+
+
+def _seconds(value: object) -> float:
+    if not isinstance(value, float) or not 1e-12 < value < math.inf:
+        raise ValueError(f"{value!r} is not a time")
+    return value

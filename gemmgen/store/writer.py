@@ -1,0 +1,109 @@
+"""Writing to a database. Each method commits before it returns."""
+
+import json
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from gemmgen.device.identity import Identity
+from gemmgen.device.limits import Learned, Limits
+from gemmgen.device.record import Device
+from gemmgen.errors import DatabaseError
+from gemmgen.families import GENERATOR_VERSION
+from gemmgen.families.profile import Profile
+from gemmgen.problem import Problem
+from gemmgen.store import reader
+from gemmgen.store.files import explaining, open_for_writing, transaction
+from gemmgen.store.records import (
+    ROW_ERRORS,
+    Row,
+    Trial,
+    Winner,
+    parse_trial,
+    parse_winner,
+    target_columns,
+    winner_columns,
+)
+
+_MAX_DETAIL = 4000
+
+
+class Writer:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._db = open_for_writing(path)
+
+    def close(self) -> None:
+        self._db.close()
+
+    def add_trial(self, device: Device, problem: Problem, trial: Trial) -> None:
+        with self._writing():
+            self._db.table("trials").insert(
+                {
+                    "device_id": self._device_id(device.identity, device.limits),
+                    **target_columns(problem, trial.profile.family),
+                    "profile": str(trial.profile),
+                    "driver": device.driver,
+                    "generator": GENERATOR_VERSION,
+                    "source": trial.source,
+                    "outcome": trial.outcome,
+                    "seconds": trial.seconds,
+                    "detail": trial.detail[:_MAX_DETAIL],
+                }
+            )
+
+    def trials(self, device: Device, problem: Problem, family: str) -> list[Trial]:
+        """The trials that still hold: those of this driver and this generator."""
+        where = target_columns(problem, family)
+        where |= {"driver": device.driver, "generator": GENERATOR_VERSION}
+        trials = []
+        for row in self._select("trials", device.identity, where):
+            with suppress(*ROW_ERRORS):  # The search only has to try it again.
+                trials.append(parse_trial(row))
+        return trials
+
+    def winner(self, device: Identity, problem: Problem, family: str) -> Winner | None:
+        for row in self._select("winners", device, target_columns(problem, family)):
+            try:
+                return parse_winner(row)
+            except ROW_ERRORS as error:
+                fault = reader.describe_fault(self.path, "winners", row, error)
+                raise DatabaseError(f"{fault}. Delete that row, or use another file.") from None
+        return None
+
+    def put_winner(self, winner: Winner, beaten: Collection[Profile]) -> bool:
+        """Store `winner`, unless its place is held by a measured profile that it has not beaten."""
+        with self._writing():
+            holder = self.winner(winner.device, winner.problem, winner.profile.family)
+            if holder and holder.measured:
+                earned = holder.profile == winner.profile or holder.profile in beaten
+                if not (winner.measured and earned):
+                    return False
+            device_id = self._device_id(winner.device, winner.limits)
+            columns = {"device_id": device_id, **winner_columns(winner)}
+            self._db.table("winners").insert(columns, replace=True)
+            return True
+
+    def put_learned(self, device: Device, family: str, learned: Learned) -> None:
+        with self._writing():
+            device_id = self._device_id(device.identity, device.limits)
+            key = {"device_id": device_id, "driver": device.driver, "family": family}
+            self._db.table("learned_limits").insert(key | asdict(learned), replace=True)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        with explaining(self.path), transaction(self._db):
+            yield
+        reader.forget()
+
+    def _select(self, table: str, device: Identity, columns: dict[str, Any]) -> list[Row]:
+        with explaining(self.path):
+            return list(reader.with_devices(self._db, table, asdict(device) | columns))
+
+    def _device_id(self, identity: Identity, limits: Limits) -> int:
+        devices, reported = self._db.table("devices"), {"limits": json.dumps(asdict(limits))}
+        device_id = int(devices.lookup(asdict(identity), reported))
+        devices.update(device_id, reported)
+        return device_id

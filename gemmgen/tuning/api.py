@@ -1,0 +1,96 @@
+"""`gemmgen.tune`, and the problems that its arguments describe."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gemmgen.device.record import Device
+from gemmgen.device.selection import DeviceSpec, select
+from gemmgen.elements import FLOAT32, float_element
+from gemmgen.errors import OptionError, ShapeError
+from gemmgen.problem import Problem, Shape
+from gemmgen.store.files import PathSpec
+from gemmgen.store.records import Winner
+from gemmgen.tuning.progress import Progress
+from gemmgen.tuning.targets import default_shapes
+
+ShapeSpec = Shape | Problem | str | int | Sequence[int]
+
+DEFAULT_BUDGET = 60.0
+
+
+def tune(
+    device: DeviceSpec = None,
+    *,
+    shapes: ShapeSpec | Iterable[ShapeSpec] | None = None,
+    dtype: DTypeLike | Sequence[DTypeLike] | None = None,
+    layout: str | Sequence[str] | None = None,
+    precision: str = "full",
+    family: str | None = None,
+    budget: float = DEFAULT_BUDGET,
+    db: PathSpec = None,
+) -> list[Winner]:
+    """Search for the fastest profiles, store them, and return them.
+
+    A shape is `(m, n, k)`, `(batch, m, n, k)`, one side, or a text such as "512x256x128".
+    """
+    # Imported here so that a program that only multiplies never loads Optuna.
+    from gemmgen.tuning.tuner import tune_device
+
+    chosen, problems = resolve(device, shapes, dtype, layout, precision)
+    return [x.winner for x in tune_device(chosen, problems, family, budget, db, Progress())]
+
+
+def resolve(
+    device: DeviceSpec,
+    shapes: ShapeSpec | Iterable[ShapeSpec] | None,
+    dtype: DTypeLike | Sequence[DTypeLike] | None,
+    layout: str | Sequence[str] | None,
+    precision: str,
+) -> tuple[Device, list[Problem]]:
+    """The device, and every combination of the shapes, dtypes and layouts."""
+    elements = [float_element(each) for each in _listed(dtype)] or [FLOAT32]
+    layouts = [str(each).strip().upper() for each in _listed(layout)]
+    chosen = select(device, max(elements, key=lambda element: element.size), absent_too=True)
+    entries: list[tuple[Shape | Problem, str]] = (
+        list(default_shapes(chosen.limits))
+        if shapes is None
+        else [(_shape(each), "NN") for each in _shape_list(shapes)]
+    )
+    problems = [
+        entry if isinstance(entry, Problem) else Problem(entry, element, each, precision)
+        for element in elements
+        for entry, usual in entries
+        for each in layouts or [usual]
+    ]
+    if not problems:
+        raise OptionError("the list of shapes is empty")
+    return chosen, list(dict.fromkeys(problems))
+
+
+def _listed(value: Any) -> list[Any]:
+    return [] if value is None else list(value) if isinstance(value, list | tuple) else [value]
+
+
+def _shape_list(shapes: Any) -> list[Any]:
+    one_tuple = (
+        isinstance(shapes, tuple)
+        and len(shapes) in (3, 4)
+        and all(isinstance(size, int | np.integer) for size in shapes)
+    )
+    single = one_tuple or isinstance(shapes, str) or not isinstance(shapes, Iterable)
+    return [shapes] if single else list(shapes)
+
+
+def _shape(spec: Any) -> Shape | Problem:
+    if isinstance(spec, Shape | Problem):
+        return spec
+    if isinstance(spec, str | int | np.integer):
+        return Shape.parse(str(spec))
+    sizes = list(spec) if isinstance(spec, Iterable) else []
+    if len(sizes) not in (3, 4):
+        raise ShapeError(f"a shape is (m, n, k) or (batch, m, n, k), not {spec!r}")
+    *batch, m, n, k = (int(size) if isinstance(size, np.integer) else size for size in sizes)
+    return Shape(m, n, k, *batch)

@@ -1,0 +1,222 @@
+"""Tuning one target on an attached device: heats, then a final among the leaders."""
+
+import math
+import statistics
+import time
+from concurrent.futures import ALL_COMPLETED, FIRST_COMPLETED, Future, wait
+from contextlib import suppress
+
+from gemmgen.errors import Cause, KernelError
+from gemmgen.families import GENERATOR_VERSION, blocked
+from gemmgen.families.defaults import default_profiles
+from gemmgen.families.profile import Profile
+from gemmgen.families.rules import refusals
+from gemmgen.runtime.ladder import Ladder
+from gemmgen.store.records import PASSED, REFUSED, Trial, Winner
+from gemmgen.tuning.progress import Outcome
+from gemmgen.tuning.run import Run
+from gemmgen.tuning.search import Search
+from gemmgen.tuning.targets import Target
+from gemmgen.tuning.worker import Worker
+
+_CUTOFF = 1.5  # A candidate this many times slower than the leader is run only once.
+_FINALISTS = 4
+_FINAL_ROUNDS = 5
+_MARGIN = 0.99  # A challenger must beat the stored winner by more than noise.
+_STORED_SEEDS = 4
+_FAILURES_TO_GIVE_UP = 8  # On a family that is not portable, before any success.
+_WORTH_ANOTHER_TRY = (REFUSED, Cause.MEMORY)
+
+
+class Contest:
+    def __init__(self, run: Run, target: Target, deadline: float) -> None:
+        self._run = run
+        self._target = target
+        self._problem = problem = target.problem
+        self._deadline = deadline
+        self._times: dict[Profile, float] = {}
+        self._finalists: dict[Profile, float] = {}
+        self._failed: set[Profile] = set()
+        self._builders: dict[Profile, Worker] = {}
+        self._measuring_seconds = 0.0
+
+        family, catalogue = target.family.family, run.catalogue
+        limits = catalogue.limits(family)
+        self._holder = self._stored_profile()
+        history = run.writer.trials(run.device, problem, family)
+        earlier = {t.profile: t.seconds for t in history if t.outcome not in _WORTH_ANOTHER_TRY}
+        defaults = default_profiles(target.family, problem, limits)
+        self._default = defaults[0] if defaults else None
+        self._before = next((x.profile for x in Ladder(catalogue, family).rungs(problem)), None)
+
+        # Only a time from this run counts, so earlier leaders are timed again.
+        leaders = sorted((p for p in earlier if earlier[p]), key=lambda p: earlier[p] or 0)[:2]
+        stored = dict.fromkeys(choice.profile for choice in catalogue.choices(problem, family))
+        seeds = {p: "stored" for p in (self._holder, self._before, *leaders) if p}
+        seeds |= dict.fromkeys(defaults[:1], "default")
+        for profile in [*list(stored)[:_STORED_SEEDS], *defaults]:
+            if profile not in earlier:
+                seeds.setdefault(profile, "stored" if profile in stored else "default")
+        self._seeds = list(seeds.items())
+        self._last_resorts = list(blocked.ladder()) if family == "blocked" else []
+        known = [*seeds, *earlier, *self._last_resorts]
+        self._search = Search(target.family, problem, limits, known, len(history), self._refused)
+        for profile, seconds in earlier.items():
+            if profile not in seeds:
+                self._search.tell(profile, seconds)
+
+    def play(self) -> Outcome | None:
+        self._run.progress.started(self._target)
+        try:
+            self._heats()
+            for _ in range(2):  # Again if another tuner stored a winner meanwhile.
+                self._final()
+                if outcome := self._crown():
+                    self._remember(outcome.winner.profile)
+                    return outcome
+        except KeyboardInterrupt:
+            self._crown()
+            raise
+        return None
+
+    def _heats(self) -> None:
+        run = self._run
+        idle = list(run.workers)
+        building: dict[Future[None], tuple[Worker, Profile, str]] = {}
+        # A compiler that runs beside a CPU kernel spoils its timing.
+        until = ALL_COMPLETED if run.device.limits.kind == "cpu" else FIRST_COMPLETED
+        while True:
+            while idle and self._time_for_more(len(building)) and (entry := self._next()):
+                worker = idle.pop()
+                future = run.threads.submit(run.build, worker, "prepare", entry[0], self._problem)
+                building[future] = worker, *entry
+            if not building:
+                return
+            for future in wait(building, return_when=until).done:
+                worker, profile, source = building.pop(future)
+                self._try(worker, profile, source, future)
+                idle.append(worker)
+
+    def _time_for_more(self, building: int) -> bool:
+        run, now = self._run, time.monotonic()
+        if not self._times:
+            hopeless = not self._target.family.portable and (
+                len(self._failed) >= _FAILURES_TO_GIVE_UP
+            )
+            needed = not building or now < self._deadline
+            return needed and not hopeless and now < run.hard_end - 1
+        finals = self._measuring_seconds * (building + 2 * _FINALISTS)
+        return now + run.typical_build + finals < self._deadline
+
+    def _next(self) -> tuple[Profile, str] | None:
+        while self._seeds or (self._last_resorts and self._failed and not self._times):
+            profile, source = (
+                self._seeds.pop(0) if self._seeds else (self._last_resorts.pop(0), "default")
+            )
+            if refusals(profile, self._problem, self._search.limits):
+                self._failed.add(profile)
+            elif profile not in self._failed:
+                self._search.claim(profile)
+                return profile, source
+        proposal = self._search.propose()
+        return proposal and (proposal, "search")
+
+    def _try(self, worker: Worker, profile: Profile, source: str, built: Future[None]) -> None:
+        run = self._run
+        try:
+            built.result()
+            self._builders[profile] = worker
+            seconds = self._times[profile] = self._measure(profile)
+            trial = Trial(profile, source, PASSED, seconds)
+        except KernelError as error:
+            self._note_failure(profile, error)
+            trial = Trial(profile, source, error.cause, detail=error.detail)
+            run.learn_from(worker, profile, self._target, error.cause)
+            self._search.limits = run.catalogue.limits(profile.family)
+        self._search.tell(profile, trial.seconds)
+        run.writer.add_trial(run.device, self._problem, trial)
+        run.progress.tried(self._target, trial)
+
+    def _refused(self, profile: Profile, reason: str) -> None:
+        trial = Trial(profile, "search", REFUSED, detail=reason)
+        self._run.writer.add_trial(self._run.device, self._problem, trial)
+
+    def _note_failure(self, profile: Profile, error: KernelError) -> None:
+        self._run.note_failure(error)
+        self._times.pop(profile, None)
+        # The stored winner is not unseated for want of memory, or of time at the very end.
+        excused = error.cause == Cause.MEMORY or time.monotonic() >= self._run.hard_end
+        if profile != self._holder or not excused:
+            self._failed.add(profile)
+
+    def _measure(self, profile: Profile, cutoff: float = _CUTOFF) -> float:
+        run, start = self._run, time.monotonic()
+        best = min(self._times.values(), default=math.inf)
+        # With no time to go by, allow for a device that manages one GFLOP/s.
+        expected = self._problem.shape.flops / 1e9 if best == math.inf else 8 * best
+        seconds: float = run.call(
+            self._builders.get(profile, run.workers[0]),
+            "measure",
+            profile,
+            self._problem,
+            cutoff * best,
+            timeout=run.patience + expected,
+        )
+        if seconds < _CUTOFF * best:
+            self._measuring_seconds = time.monotonic() - start
+        return seconds
+
+    def _final(self) -> None:
+        """Time the leaders and the stored winner again, in turns, with nothing else running."""
+        self._holder = self._stored_profile()
+        best = min(self._times.values(), default=0.0)
+        close = sorted(self._times, key=self._times.__getitem__)[:_FINALISTS]
+        entrants = [p for p in close if self._times[p] < 1.25 * best]
+        entrants += [p for p in (self._holder,) if p and p not in self._failed]
+        samples: dict[Profile, list[float]] = {profile: [] for profile in entrants}
+        for turn in range(_FINAL_ROUNDS):
+            if time.monotonic() > (self._deadline if turn > 1 else self._run.end + 2):
+                samples = {p: each for p, each in samples.items() if each or p not in self._times}
+                if all(samples.values()):
+                    break
+            for profile in list(samples):
+                try:
+                    samples[profile].append(self._measure(profile, math.inf))
+                except KernelError as error:
+                    self._note_failure(profile, error)
+                    del samples[profile]
+        finalists = {p: statistics.median_low(each) for p, each in samples.items() if each}
+        self._times |= finalists
+        self._finalists = finalists
+
+    def _crown(self) -> Outcome | None:
+        run, times = self._run, self._finalists or self._times
+        if not times:
+            return None
+        best = min(times, key=times.__getitem__)
+        if self._holder in times and times[best] > _MARGIN * times[self._holder]:
+            best = self._holder
+        winner = Winner(
+            device=run.device.identity,
+            limits=run.device.limits,
+            problem=self._problem,
+            profile=best,
+            driver=run.device.driver,
+            generator=GENERATOR_VERSION,
+            seconds=times[best],
+            default_seconds=self._times.get(self._default),
+        )
+        if not run.writer.put_winner(winner, beaten={*self._times, *self._failed}):
+            return None
+        trials = len(self._times) + len(self._failed)
+        return Outcome(winner, self._times.get(self._before), trials)
+
+    def _remember(self, profile: Profile) -> None:
+        with suppress(KernelError):  # `matmul` would then check it for itself.
+            worker = self._builders.get(profile, self._run.workers[0])
+            self._run.call(worker, "remember", profile, self._problem, timeout=self._run.patience)
+
+    def _stored_profile(self) -> Profile | None:
+        run, family = self._run, self._target.family.family
+        holder = run.writer.winner(run.device.identity, self._problem, family)
+        return holder and holder.profile

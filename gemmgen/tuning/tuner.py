@@ -1,0 +1,80 @@
+"""A tuning run from start to end."""
+
+import math
+import time
+from collections.abc import Sequence
+
+from gemmgen.device.record import Device
+from gemmgen.device.selection import strongest
+from gemmgen.errors import OptionError, TuningError
+from gemmgen.families.defaults import default_profiles
+from gemmgen.problem import Problem
+from gemmgen.runtime.api import forget_plans
+from gemmgen.runtime.ladder import Ladder
+from gemmgen.store.files import PathSpec, file_to_write
+from gemmgen.store.lookup import Catalogue
+from gemmgen.tuning.absent import choose_unmeasured
+from gemmgen.tuning.contest import Contest
+from gemmgen.tuning.progress import Outcome, Progress
+from gemmgen.tuning.run import Run
+from gemmgen.tuning.targets import Target, targets_for
+
+MAX_BUDGET = 30 * 24 * 3600
+
+
+def tune_device(
+    device: Device,
+    problems: Sequence[Problem],
+    family: str | None,
+    budget: float,
+    db: PathSpec,
+    progress: Progress,
+) -> list[Outcome]:
+    if not isinstance(budget, int | float) or not 0 < budget <= MAX_BUDGET:
+        raise OptionError(f"the budget must be more than 0 and at most {MAX_BUDGET} seconds")
+    targets = targets_for(device, problems, family)
+    for target in targets:
+        if not default_profiles(target.family, target.problem, device.limits):
+            Ladder(Catalogue(device, None), target.family.family).first(target.problem)
+    runner = device if device.attached else strongest(problems[0].element)
+    if not device.attached:
+        progress.notice(
+            f"{device} is not attached. Searching within its known limits and verifying on "
+            f"{runner}; nothing is timed, and the result is an unmeasured starting point."
+        )
+    try:
+        with Run(device, runner, file_to_write(db), targets, budget, progress) as run:
+            for target in targets:  # Refuse now a row that we would refuse to overwrite later.
+                run.writer.winner(device.identity, target.problem, target.family.family)
+            if device.attached:
+                run.learn_work_items()
+            outcomes = _work_through(run, targets)
+    finally:
+        forget_plans()
+    if not outcomes:
+        counts = ", ".join(f"{count} {cause}" for cause, count in run.failures.most_common())
+        example = f"\nOne of them: {run.last_failure}" if run.last_failure else ""
+        raise TuningError(f"no candidate worked on {runner} ({counts or 'none ran'}).{example}")
+    return outcomes
+
+
+def _work_through(run: Run, targets: list[Target]) -> list[Outcome]:
+    outcomes: list[Outcome] = []
+    for position, target in enumerate(targets):
+        now = time.monotonic()
+        if now + 2 * run.typical_build > run.hard_end - 2 and position:
+            left = len(targets) - position
+            run.progress.notice(f"The budget ran out before {left} of {len(targets)} targets.")
+            break
+        share = target.weight / math.fsum(later.weight for later in targets[position:])
+        deadline = now + share * max(run.end - now, 0)
+        if run.device.attached:
+            outcome = Contest(run, target, deadline).play()
+        else:
+            outcome = choose_unmeasured(run, target, deadline)
+        if outcome:
+            outcomes.append(outcome)
+            run.progress.finished(outcome)
+        else:
+            run.progress.notice(f"Nothing was stored for {target}.")
+    return outcomes

@@ -1,0 +1,77 @@
+"""Full-size operands on the device, and a spot check of their product."""
+
+import numpy as np
+import pyopencl as cl
+
+from gemmgen.errors import Cause, KernelError
+from gemmgen.problem import Problem
+from gemmgen.runtime import reference
+from gemmgen.runtime.driver_errors import failing_as
+from gemmgen.runtime.geometry import Strided, operands_of
+
+# Operands repeat this many random values. A prime, so that no two nearby rows are alike.
+_PERIOD = 262_139
+_SPOT_ROWS, _SPOT_COLUMNS = 6, 24
+
+
+class Workload:
+    def __init__(self, queue: cl.CommandQueue, problem: Problem) -> None:
+        self.problem = problem
+        self._queue = queue
+        self._a, self._b, self._c = operands_of(problem)
+        rng = np.random.default_rng(0)
+        self._values = rng.standard_normal((2, _PERIOD), np.float32).astype(problem.element.dtype)
+        with failing_as(Cause.MEMORY):
+            a, b, c = (
+                cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, size)
+                for size in problem.operand_bytes
+            )
+            self._fill(a, self._values[0])
+            self._fill(b, self._values[1])
+        self.buffers = a, b, c, None
+        shape = problem.shape
+        self._batch = shape.batch - 1
+        self._rows = np.unique(np.linspace(0, shape.m - 1, _SPOT_ROWS).astype(np.int64))
+        self._columns = np.unique(np.linspace(0, shape.n - 1, _SPOT_COLUMNS).astype(np.int64))
+        left = self._lines(self._a, self._values[0], self._rows)
+        right = self._lines(self._b.transposed, self._values[1], self._columns).T
+        self._expected, self._magnitude = left @ right, np.abs(left) @ np.abs(right)
+
+    def poison(self) -> None:
+        nans = np.full(self.problem.shape.n * self.problem.element.size, 0xFF, np.uint8)
+        with failing_as(Cause.LAUNCH):
+            for offset in self._row_offsets():
+                cl.enqueue_copy(self._queue, self.buffers[2], nans, dst_offset=offset)
+
+    def check(self, precision: str) -> None:
+        problem = self.problem
+        rows = np.empty((len(self._rows), problem.shape.n), problem.element.dtype)
+        with failing_as(Cause.LAUNCH):
+            for row, offset in zip(rows, self._row_offsets(), strict=True):
+                cl.enqueue_copy(self._queue, row.view(np.uint8), self.buffers[2], src_offset=offset)
+        slack = self._magnitude * reference.relative_error(
+            problem.element, precision, problem.shape.k
+        )
+        if reference.mismatches(rows[:, self._columns], self._expected, slack).any():
+            raise KernelError(Cause.WRONG, f"the result is wrong at {problem.shape}")
+
+    def _row_offsets(self) -> list[int]:
+        batch_stride, row_stride, _ = self._c.strides
+        size = self.problem.element.size
+        return [(self._batch * batch_stride + int(row) * row_stride) * size for row in self._rows]
+
+    def _lines(self, matrix: Strided, values: np.ndarray, rows: np.ndarray) -> reference.Values:
+        batch_stride, row_stride, k_stride = matrix.strides
+        starts = self._batch * batch_stride + rows[:, None] * row_stride
+        where = starts + np.arange(self.problem.shape.k) * k_stride
+        lines: reference.Values = values.astype(np.float64)[where % _PERIOD]
+        return lines
+
+    def _fill(self, buffer: cl.Buffer, values: np.ndarray) -> None:
+        seed = values.view(np.uint8)[: buffer.size]
+        cl.enqueue_copy(self._queue, buffer, seed)
+        filled = seed.size
+        while filled < buffer.size:
+            count = min(filled, buffer.size - filled)
+            cl.enqueue_copy(self._queue, buffer, buffer, byte_count=count, dst_offset=filled).wait()
+            filled += count

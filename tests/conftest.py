@@ -1,0 +1,89 @@
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import gemmgen
+from gemmgen.runtime.api import forget_plans
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_cache():
+    with tempfile.TemporaryDirectory() as folder:
+        yield folder
+
+
+@pytest.fixture(autouse=True)
+def own_files(tmp_path, monkeypatch, shared_cache):
+    """No test reads or writes the user's database or cache."""
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
+    monkeypatch.setenv("WIN_PD_OVERRIDE_LOCAL_APPDATA", str(tmp_path / "data"))
+    monkeypatch.setenv("GEMMGEN_CACHE", shared_cache)
+    monkeypatch.delenv("GEMMGEN_DB", raising=False)
+    forget_plans()
+
+
+@pytest.fixture
+def db(tmp_path):
+    return tmp_path / "profiles.db"
+
+
+@pytest.fixture(scope="session")
+def device():
+    return gemmgen.device.selection.select(None)
+
+
+@pytest.fixture(scope="session")
+def layer(tmp_path_factory):
+    library = tmp_path_factory.mktemp("layer") / "faulty_driver.so"
+    source = Path(__file__).with_name("faulty_driver.c")
+    if not shutil.which("cc") or not Path("/usr/include/CL/cl_layer.h").exists():
+        pytest.skip("needs a C compiler and the OpenCL headers")
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", library, source], check=True)
+    return library
+
+
+@pytest.fixture
+def faulty(layer, tmp_path):
+    """The environment of a process whose only driver is PoCL, with the given faults."""
+    icd = Path("/etc/OpenCL/vendors/pocl.icd")
+    if not icd.exists():
+        pytest.skip("needs PoCL")
+
+    def environment(**faults):
+        inherited = {name: x for name, x in os.environ.items() if name != "GEMMGEN_DEVICE"}
+        return inherited | {
+            "OPENCL_LAYERS": str(layer),
+            "OCL_ICD_VENDORS": str(icd),
+            "GEMMGEN_CACHE": str(tmp_path / "cache"),
+            "FAULTY_LOG": str(tmp_path / "driver.log"),
+            **{f"FAULTY_{name.upper()}": str(value) for name, value in faults.items()},
+        }
+
+    return environment
+
+
+@pytest.fixture
+def driver_log(tmp_path):
+    """What the faulty driver has done since this was last called."""
+
+    def lines():
+        log = tmp_path / "driver.log"
+        found = log.read_text().splitlines() if log.exists() else []
+        log.unlink(missing_ok=True)
+        return found
+
+    return lines

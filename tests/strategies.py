@@ -1,0 +1,43 @@
+import numpy as np
+from helpers import integers
+from hypothesis import strategies as st
+
+from gemmgen.families.blocked import Blocked
+
+blocked_profiles = st.builds(
+    Blocked,
+    items_m=st.sampled_from([4, 1, 2, 3, 8]),
+    items_n=st.sampled_from([4, 1, 2, 6, 8]),
+    tile_m=st.sampled_from([4, 1, 2, 3]),
+    tile_n=st.sampled_from([4, 1, 2, 6, 8]),
+    block_k=st.sampled_from([8, 1, 3, 4, 16]),
+    unroll_k=st.sampled_from([1, 2]),
+    vector=st.sampled_from([4, 1, 2, 8]),
+    a_local=st.sampled_from([1, 0]),
+    b_local=st.sampled_from([1, 0]),
+    transpose_a=st.sampled_from([1, 0]),
+    pad=st.sampled_from([0, 1, 4]),
+    buffers=st.sampled_from([2, 1]),
+    lanes_n=st.sampled_from([2, 1, 64]),
+    band=st.sampled_from([2, 1, 4]),
+    split_k=st.sampled_from([1, 1, 2, 5]),
+).map(Blocked.simplified)
+
+
+@st.composite
+def views(draw, shape, dtype=np.float32, writable=False):
+    """A contiguous array, and a view of it with that shape and any kind of strides."""
+    steps = [draw(st.sampled_from([1, 1, 1, 2, -1, -3] + [0] * (not writable))) for _ in shape]
+    margins = [draw(st.sampled_from([0, 1, 4])) for _ in shape]
+    sizes = [
+        size * abs(step) + 2 * margin if step else 1
+        for size, step, margin in zip(shape, steps, margins, strict=True)
+    ]
+    order = draw(st.permutations(range(len(shape))))
+    base = integers(*(sizes[axis] for axis in order), dtype=dtype, seed=draw(st.integers(0, 9)))
+    whole = base.transpose(np.argsort(order))
+    for axis, (size, step, margin) in enumerate(zip(shape, steps, margins, strict=True)):
+        if step:
+            before = (slice(None),) * axis
+            whole = whole[*before, margin : margin + size * abs(step)][*before, ::step]
+    return base, whole if writable else np.broadcast_to(whole, shape)

@@ -1,0 +1,85 @@
+import json
+
+import pytest
+from helpers import cli, described, store
+
+import gemmgen
+from gemmgen.elements import FLOAT32
+from gemmgen.errors import GemmgenError
+from gemmgen.problem import Shape
+from gemmgen.shape_files import read_problems
+
+
+def test_devices():
+    listed = json.loads(cli("devices", "--json").stdout)
+    assert [entry["name"] for entry in listed] == [device.name for device in gemmgen.devices()]
+    assert str(gemmgen.devices()[0]) in cli("devices").stdout
+
+
+def test_check_gives_every_reason():
+    assert cli("check", "1,4,32,4,4,4,4,1,0", "--device", "RV710").exit_code == 0
+    result = cli("check", "1,8,256,8,4,4,4,1,0", "--device", "rv710", "--dtype", "f64")
+    assert result.exit_code == 1
+    assert "work-group size: needs 64 work-items, but the limit is 32" in result.stdout
+    assert "local memory: needs 65792 bytes, but the limit is 16384" in result.stdout
+    assert "dtype: needs float64" in result.stdout
+
+
+def test_emit_refuses_what_check_refuses():
+    result = cli("emit", "1,8,32,8,4,4,4,1,0", "--device", "RV710")
+    assert (result.exit_code, result.stdout) == (1, "")
+    assert "work-group size" in result.stderr
+    assert "__kernel" in cli("emit", "--layout", "nt", "--shape", "100,200,300").stdout
+
+
+def test_bench():
+    (row,) = json.loads(cli("bench", "--shape", "2:40x50x60", "--layout", "TN", "--json").stdout)
+    assert (row["batch"], row["m"], row["layout"]) == (2, 40, "TN")
+    assert row["gflops"] == pytest.approx(2 * 2 * 40 * 50 * 60 / row["seconds"] / 1e9)
+
+
+def test_db_list_shows_names_as_text(db):
+    store(db, described("[red]Card[/red] \x1b[2J"), "blocked:pad=2", seconds=0.001)
+    output = cli("db", "list", "--db", db).stdout
+    assert "[red]Card[/red] ?[2J" in output
+    assert "float32 256x256x256 NN  33.6" in output
+
+
+@pytest.mark.parametrize(
+    "text", ["512x256x128", "512,256,128", " 512 X 256 x 128 ", "1:512*256*128"]
+)
+def test_shapes_as_people_type_them(text):
+    assert Shape.parse(text) == Shape(512, 256, 128)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"m,n,k,layout\n4096,64,8,NT\n",
+        b"\xef\xbb\xbfK;Note;M;N;Layout\r\n8;caf\xe9;4096;64;nt\r\n;;;;\r\n",
+        b'Our shapes\n\nm, n, k, layout\n"4,096", 64.0, 8, NT',
+        b"m\tn\tk\tlayout\r4096\t64\t8\tNT\r",
+    ],
+)
+def test_shape_files_as_spreadsheets_save_them(tmp_path, content):
+    (path := tmp_path / "shapes.csv").write_bytes(content)
+    (problem,) = read_problems(path, [FLOAT32], ["NN"], "full")
+    assert str(problem) == "float32 4096x64x8 NT"
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("1,2,3\n", "no header with the columns m, n and k"),
+        ("m,n,k\n1,2,3\n1,2.5,3\n", "line 3: n must be a whole number"),
+        ("m,n,k\n1,2\n", "line 2: k must be a whole number"),
+        ("m,n,k\n4,096,2,3\n", "line 2: there are more values"),
+        ("m;n;k\n32.000;2;3\n", "line 2: m is '32.000'"),
+        ("m,n,k,layout\n1,2,3,XX\n", "line 2: unknown layout"),
+        ("m,n,k\n", "no shapes"),
+    ],
+)
+def test_a_bad_shape_file_names_the_line_and_the_cause(tmp_path, content, message):
+    (path := tmp_path / "shapes.csv").write_text(content)
+    with pytest.raises(GemmgenError, match=message):
+        read_problems(path, [FLOAT32], ["NN"], "full")

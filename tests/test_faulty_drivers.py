@@ -1,0 +1,146 @@
+"""A real driver, made to misreport, refuse, hang and exit by faulty_driver.c."""
+
+import json
+import math
+import sqlite3
+import time
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from helpers import MULTIPLY, command, python
+
+from gemmgen import Profile
+from gemmgen.store.reader import read
+
+WITH_HELPERS = """
+    import numpy as np, gemmgen
+    a = np.arange(2400, dtype="f4").reshape(40, 60) % 7
+    x = gemmgen.to_device(a)
+    assert np.array_equal(gemmgen.matmul(x[::2, ::2], x.T[:30]).get(), a[::2, ::2] @ a.T[:30])
+    assert not gemmgen.matmul(x, x.T, alpha=0).get().any()
+"""
+TUNE = ("tune", "--shape", "64", "--family", "blocked")
+
+
+def items_of(text):
+    return math.prod(Profile.parse(text.split()[0]).local_size)
+
+
+@pytest.mark.parametrize(("name", "limit"), [("ATI RV710", 32), ("Mystery 9", 8), ("Mystery 9", 1)])
+def test_a_card_that_overstates_its_work_groups(faulty, driver_log, db, name, limit):
+    env = faulty(name=name, items=limit)
+    assert items_of(python(MULTIPLY + WITH_HELPERS, env=env).stdout) <= limit
+    driver_log()
+
+    result = command(*TUNE, "--device", name.split()[-1], "--budget", 5, "--db", db, env=env)
+    assert "not attached" not in result.stderr
+    assert sum(line.startswith("refused") for line in driver_log()) <= 5
+    (winner,) = read(db).winners
+    assert winner.measured
+    assert math.prod(winner.profile.local_size) <= limit
+    assert f"128 reported, {limit} learned" in command("devices", "--db", db, env=env).stdout
+    updated = faulty(name=name, items=limit, driver="2.0")
+    assert "learned" not in command("devices", "--db", db, env=updated).stdout
+
+
+def test_overstated_local_memory_is_learned(faulty, db):
+    env = faulty(name="Mystery 9", local=2048)
+    command(*TUNE, "--budget", 8, "--db", db, env=env)
+    (device,) = json.loads(command("devices", "--json", "--db", db, env=env).stdout)
+    assert device["learned"] == {"blocked": {"work_items": None, "local_bytes": 2048}}
+
+
+def test_kernels_that_write_nothing_are_caught_and_remembered(faulty, driver_log):
+    env = faulty(name="Mystery 9", silent_items=8)
+    assert items_of(python(MULTIPLY + WITH_HELPERS, env=env).stdout) <= 8
+    assert "skipped" in driver_log()
+    python(MULTIPLY, env=env)
+    assert driver_log() == ["loaded"]
+
+
+def test_a_driver_that_cannot_do_barriers(faulty):
+    output = python(MULTIPLY, env=faulty(name="Mystery 9", skip="barrier(")).stdout
+    assert (items_of(output), output.split()[1]) == (1, "fallback")
+
+
+def test_a_kernel_that_keeps_killing_the_process_is_skipped(faulty):
+    env = faulty(name="Mystery 9", exit="buffers=2")
+    assert [python(MULTIPLY, env=env, check=False).returncode for _ in range(3)] == [7, 7, 0]
+
+
+def test_the_binary_cache_mends_itself_and_is_optional(faulty, driver_log, tmp_path):
+    python(MULTIPLY, env=faulty())
+    for binary in (tmp_path / "cache").glob("*.bin"):
+        binary.write_bytes(binary.read_bytes()[:1000])
+    driver_log()
+    python(MULTIPLY, env=faulty())
+    assert driver_log() == ["compiled"]
+    python(MULTIPLY, env=faulty())
+    assert driver_log() == ["loaded"]
+    (tmp_path / "file").touch()
+    python(MULTIPLY, env=faulty() | {"GEMMGEN_CACHE": str(tmp_path / "file" / "cache")})
+    assert driver_log() == ["compiled"]
+
+
+def test_a_driver_update_that_breaks_the_winner(faulty, db):
+    old = faulty(name="Mystery 9") | {"GEMMGEN_DB": str(db)}
+    command("tune", "--shape", "130x293x237", "--budget", 2, env=old)
+    (winner,) = read(db).winners
+    assert python(MULTIPLY, env=old).stdout.split() == [str(winner.profile), "device"]
+    assert command("verify", env=old).stdout.split()[7] == "ok"
+
+    broken = str(winner.profile).rpartition("split_k")[0]
+    new = old | {"FAULTY_DRIVER": "2.0", "FAULTY_SKIP": broken}
+    assert broken not in python(MULTIPLY, env=new).stdout
+    verdict = command("verify", env=new, check=False)
+    assert (verdict.returncode, "wrong result" in verdict.stdout) == (1, True)
+    command("tune", "--shape", "130x293x237", "--budget", 4, env=new)
+    assert broken not in str(read(db).winners[0].profile)
+
+
+def test_tuning_outlasts_candidates_that_hang_exit_or_write_nothing(faulty, db):
+    env = faulty(
+        name="Mystery 9",
+        hang="items_m=8,items_n=8,tile_m=4,tile_n=4,block_k=16",
+        exit="items_m=8,items_n=16,tile_m=4",
+        skip="tile_m=2",
+    )
+    start = time.monotonic()
+    command(*TUNE, "--budget", 15, "--db", db, env=env)
+    assert time.monotonic() - start < 15 + 10
+    with closing(sqlite3.connect(db)) as connection:
+        outcomes = {row[0] for row in connection.execute("SELECT outcome FROM trials")}
+    assert outcomes >= {"timed out", "crashed", "wrong result", "ok"}
+    assert command("verify", "--db", db, env=env).returncode == 0
+
+
+def test_a_broken_toolchain_is_explained_and_teaches_nothing(faulty, db):
+    env = faulty(name="Mystery 9", refuse="__kernel")
+    result = command(*TUNE, "--budget", 1, "--db", db, env=env, check=False)
+    assert result.returncode == 1
+    assert "no candidate worked" in result.stderr
+    assert " build failed)" in result.stderr
+    assert "?[2J[bold]no such luck" in result.stderr
+    assert not read(db).learned
+    assert "no kernel works on" in python(MULTIPLY, env=env, check=False).stderr
+    assert python(MULTIPLY, env=faulty(name="Mystery 9")).stdout.split()[1] == "default"
+
+
+def test_a_product_runs_without_room_for_its_workspace(faulty, driver_log, db):
+    code = """
+        import pathlib, sys, numpy as np, gemmgen
+        sys.path.insert(0, sys.argv[2])
+        from helpers import store
+        store(pathlib.Path(sys.argv[1]), gemmgen.devices()[0], "blocked:items_m=2,split_k=16")
+        a = np.ones((256, 256), "f4")
+        assert (gemmgen.matmul(a, a, db=sys.argv[1]) == 256).all()
+    """
+    python(code, db, Path(__file__).parent, env=faulty(allocation=2**20))
+    assert "refused allocation" in driver_log()
+
+
+def test_float64_on_a_card_without_it(faulty):
+    code = "import numpy as np, gemmgen; gemmgen.matmul(np.ones((2, 2)), np.ones((2, 2)))"
+    result = python(code, env=faulty(name="ATI RV710"), check=False)
+    assert "cast the operands with .astype(numpy.float32)" in result.stderr

@@ -1,0 +1,80 @@
+"""Which stored winner answers."""
+
+from dataclasses import replace
+
+import pytest
+from helpers import GPU, described, store
+
+from gemmgen.device.described import DESCRIBED
+from gemmgen.problem import Problem, Shape
+from gemmgen.runtime.ladder import Ladder
+from gemmgen.store import files
+from gemmgen.store.lookup import Catalogue
+
+AMPERE = replace(GPU, nvidia_sm=75)
+CARD = described("Card 1", AMPERE)
+
+
+@pytest.fixture(autouse=True)
+def nothing_packaged(monkeypatch, tmp_path):
+    monkeypatch.setattr(files, "PACKAGED", tmp_path / "absent.db")
+
+
+def answer(device, db, shape="256"):
+    choice = Ladder(Catalogue(device, db)).first(Problem(Shape.parse(shape)))
+    return choice.origin, choice.profile.pad
+
+
+def test_the_look_up_widens_step_by_step(db):
+    assert answer(CARD, None)[0] == "default"
+    for pad, (origin, other) in enumerate(
+        [
+            ("vendor", described("Card 3", replace(GPU, nvidia_sm=61))),
+            ("architecture", described("Card 2", AMPERE)),
+            ("other platform", described("Card 1", AMPERE, platform="Other")),
+            ("device", CARD),
+        ]
+    ):
+        store(db, other, f"blocked:pad={pad}", seconds=1.0 + pad)
+        assert answer(CARD, db) == (origin, pad)
+
+
+def test_the_closer_match_wins_whichever_file_holds_it(db):
+    store(db, described("Card 2", AMPERE), "blocked:pad=2")
+    store(files.user_file(), CARD, "blocked:pad=3")
+    assert answer(CARD, db) == ("device", 3)
+
+
+def test_an_apps_own_winner_comes_first_for_its_shape(db):
+    store(db, CARD, "blocked:pad=2", seconds=5.0)
+    store(files.user_file(), CARD, "blocked:pad=3", seconds=1.0)
+    assert answer(CARD, db) == ("device", 2)
+
+
+def test_a_current_row_beats_an_old_generators(db):
+    store(db, CARD, "blocked:pad=2", generator=0)
+    store(db, CARD, "blocked:pad=3", shape="512", seconds=100.0)
+    assert answer(CARD, db) == ("device", 3)
+
+
+def test_the_nearest_shape_answers(db):
+    store(db, CARD, "blocked:pad=2,items_m=2,tile_m=2", shape="4x2048x2048", seconds=2e-5)
+    store(db, CARD, "blocked:pad=3,items_m=16,tile_m=8", shape="2048", seconds=1e-3)
+    assert answer(CARD, db, "3x3000x1000") == ("device", 2)
+    assert answer(CARD, db, "1500x3000x1000") == ("device", 3)
+
+
+def test_a_starting_point_serves_only_its_own_card(db):
+    rv710 = DESCRIBED[0]
+    store(db, rv710, "blocked:items_m=4,items_n=4,pad=3", seconds=None)
+    assert answer(described("ATI RV710", rv710.limits, vendor="AMD"), db) == ("starting point", 3)
+    assert answer(described("ATI RV730", rv710.limits, vendor="AMD"), db)[0] == "default"
+
+
+def test_unlike_devices_inherit_nothing(db):
+    store(db, described("ATI RV710", DESCRIBED[0].limits, vendor="AMD"), "1,4,32,4,4,4,4,1,0")
+    assert answer(described("gfx1100", vendor="AMD"), db)[0] == "default"
+    avx512, avx2 = (replace(GPU, kind="cpu", vector_width=width) for width in (16, 8))
+    store(db, described("AMD EPYC", avx512), "blocked:pad=3")
+    choice = Ladder(Catalogue(described("AMD EPYC", avx2), db)).first(Problem(Shape.parse("256")))
+    assert choice.origin == "default"

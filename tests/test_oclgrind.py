@@ -1,0 +1,49 @@
+"""Oclgrind finds races and stray accesses that a real device forgives."""
+
+import os
+import shutil
+
+import pytest
+from helpers import python
+from hypothesis import given, settings
+from strategies import blocked_profiles
+
+pytestmark = pytest.mark.skipif(not shutil.which("oclgrind"), reason="needs Oclgrind")
+
+PRODUCTS = """
+    import sys, numpy as np, gemmgen
+    rng = np.random.default_rng(0)
+    for i, profile in enumerate(sys.argv[1:]):
+        dtype = ["f4", "f8", "f4", "f2", "f4"][i % 5]
+        m, n, k = (24, 32, 16) if i % 3 else (19, 21, 13)
+        a = np.asarray(rng.integers(-3, 4, (m, k)), dtype, order="CF"[i % 2])
+        b = np.asarray(rng.integers(-3, 4, (k, n)), dtype, order="CF"[i // 2 % 2])
+        x, y = gemmgen.to_device(a), gemmgen.to_device(b)
+        result = gemmgen.matmul(x[::-1, ::-1] if i % 7 == 6 else x, y, profile=profile or None)
+        assert np.array_equal(result.get(), (a[::-1, ::-1] if i % 7 == 6 else a) @ b)
+    print(gemmgen.queue().device.name)
+"""
+
+
+def under_oclgrind(tmp_path, profiles, *options):
+    log = tmp_path / "oclgrind.log"
+    prefix = ["oclgrind", "--data-races", "--uniform-writes", "--check-api", "--log", log, *options]
+    env = os.environ | {"GEMMGEN_DEVICE": "Oclgrind", "GEMMGEN_CACHE": str(tmp_path / "cache")}
+    assert "Oclgrind" in python(PRODUCTS, *profiles, env=env, prefix=prefix).stdout
+    assert log.read_text() == ""
+
+
+def test_sampled_profiles_leave_an_empty_log(tmp_path):
+    profiles = ["1,4,32,4,4,4,4,1,0"]
+
+    @settings(max_examples=13)
+    @given(blocked_profiles)
+    def collect(profile):
+        profiles.append(profile)
+
+    collect()
+    under_oclgrind(tmp_path, profiles)
+
+
+def test_tight_limits_are_kept(tmp_path):
+    under_oclgrind(tmp_path, [""], "--max-wgsize", "8", "--local-mem-size", "512")

@@ -1,0 +1,148 @@
+"""Plans, queues, threads and contexts."""
+
+import gc
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pyopencl as cl
+import pytest
+from helpers import integers, python
+from numpy.testing import assert_array_equal
+
+import gemmgen
+from gemmgen.runtime.session import Session
+
+SPLIT = "blocked:items_m=2,items_n=2,split_k=3"  # Two launches, with a workspace between them.
+
+
+def test_a_plan_takes_new_operands_scalars_and_offsets():
+    stack, b, c = integers(5, 17, 9), integers(9, 12), integers(17, 12)
+    x, y, out = (gemmgen.to_device(each) for each in (stack, b, c))
+    plan = gemmgen.plan(x[0], y, out, bias=integers(12))
+    assert "__kernel" in plan.source
+    assert gemmgen.Profile.parse(str(plan.profile)) == plan.profile
+    for i in range(5):
+        bias = integers(12, seed=i + 1)
+        c = (i + 1) * (stack[i] @ b) + i * c + bias
+        assert plan(x[i], y, out, alpha=i + 1, beta=i, bias=bias) is out
+        assert_array_equal(out.get(), c)
+    assert_array_equal(plan(x[0], y).get(), stack[0] @ b + integers(12))
+
+
+def test_a_plan_refuses_other_operands():
+    a, b = integers(8, 8), integers(8, 8)
+    plan = gemmgen.plan(a, b)
+    for other, kind in (
+        (a[:4], ValueError),
+        (a.T, ValueError),
+        (a.view(np.int32), TypeError),
+        (gemmgen.to_device(a), gemmgen.GemmgenError),
+    ):
+        with pytest.raises(kind, match="make a new plan"):
+            plan(other, b)
+
+
+def test_planning_leaves_out_alone():
+    out = np.full((8, 8), 7, np.float32)
+    gemmgen.plan(integers(8, 8), integers(8, 8), out)
+    assert (out == 7).all()
+
+
+def test_eight_threads_with_a_cold_cache():
+    def multiply(seed):
+        a, b = integers(40 + seed % 2, 300, seed=seed), integers(300, 50, seed=seed)
+        profile = "blocked:items_m=2,items_n=3,split_k=2"
+        return [np.array_equal(gemmgen.matmul(a, b, profile=profile), a @ b) for _ in range(20)]
+
+    with ThreadPoolExecutor(8) as threads:
+        assert np.all(list(threads.map(multiply, range(8))))
+
+
+def test_a_call_does_not_block_and_its_event_covers_every_launch():
+    a, b = integers(60, 500), integers(500, 70)
+    x, y = gemmgen.to_device(a), gemmgen.to_device(b)
+    out = gemmgen.matmul(x, y, profile=SPLIT)
+    gate = cl.UserEvent(x.context)
+    x.add_event(gate)
+    for alpha in range(2, 22):
+        gemmgen.matmul(x, y, out, alpha=alpha, profile=SPLIT)
+    gate.set_status(cl.command_execution_status.COMPLETE)
+    cl.wait_for_events(out.events)
+    result = np.empty((60, 70), np.float32)
+    cl.enqueue_copy(cl.CommandQueue(x.context), result, out.data)
+    assert_array_equal(result, 21 * (a @ b))
+
+
+@pytest.mark.parametrize("in_order", [True, False])
+def test_two_queues_share_the_workspace(in_order):
+    own, unordered = gemmgen.queue(), cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+    if not in_order and not own.device.queue_properties & unordered:
+        pytest.skip("needs out-of-order queues")
+    queues = [cl.CommandQueue(own.context, properties=0 if in_order else unordered) for _ in "ab"]
+    b = integers(500, 70)
+    y, inputs = gemmgen.to_device(b), [integers(60, 500, seed=seed) for seed in range(12)]
+    on_device = [gemmgen.to_device(a, queues[i // 2 % 2]) for i, a in enumerate(inputs)]
+    plan = gemmgen.plan(on_device[0], y, profile=SPLIT)
+    results = [plan(x, y) for x in on_device]
+    for a, x, result in zip(inputs, on_device, results, strict=True):
+        assert result.queue == x.queue
+        assert_array_equal(result.get(), a @ b)
+
+
+def test_a_new_buffer_in_a_freed_ones_place():
+    b = integers(64, 64)
+    for seed in range(10):
+        a = integers(64, 64, seed=seed)
+        assert_array_equal(gemmgen.matmul(gemmgen.to_device(a), b).get(), a @ b)
+
+
+def test_dropped_contexts_are_let_go():
+    a, handle = integers(8, 8), gemmgen.queue().device
+    for _ in range(20):
+        x = gemmgen.to_device(a, cl.CommandQueue(cl.Context([handle])))
+        assert_array_equal(gemmgen.matmul(x, x).get(), a @ a)
+    gc.collect()
+    assert sum(type(each) is Session for each in gc.get_objects()) <= 8 + len(gemmgen.devices())
+
+
+def test_the_second_device_of_a_context(faulty):
+    code = """
+        import numpy as np, pyopencl as cl, gemmgen
+        handles = [d for p in cl.get_platforms() if "Portable" in p.name for d in p.get_devices()]
+        queue = cl.CommandQueue(cl.Context(handles), handles[1])
+        x = gemmgen.to_device(np.ones((9, 9), "f4"), queue)
+        result = gemmgen.matmul(x, x)
+        print(result.queue == queue, result.get().sum())
+    """
+    env = faulty() | {"POCL_DEVICES": "pthread pthread"}
+    assert python(code, env=env).stdout == "True 729.0\n"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_raises_instead_of_hanging():
+    code = """
+        import os, numpy as np, gemmgen
+        a = np.ones((9, 9), "f4")
+        gemmgen.matmul(a, a)
+        if os.fork() == 0:
+            for operand in (a, a[:3, :3]):
+                try:
+                    gemmgen.matmul(operand, operand)
+                except gemmgen.GemmgenError as error:
+                    print(error, flush=True)
+            os._exit(0)
+        os.wait()
+    """
+    assert python(code).stdout.count("'spawn'") == 2
+
+
+def test_multiplying_is_silent_and_loads_no_tuner(tmp_path):
+    code = """
+        import sys, numpy as np, gemmgen
+        gemmgen.matmul(np.ones((9, 9), "f4"), np.ones((9, 9), "f4"))
+        assert not {"optuna", "gemmgen.cli"} & set(sys.modules)
+    """
+    result = python(code)
+    assert (result.stdout, result.stderr) == ("", "")
+    assert not (tmp_path / "data").exists()

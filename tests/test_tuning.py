@@ -1,0 +1,113 @@
+import json
+import math
+import signal
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing, suppress
+
+import numpy as np
+import pytest
+from helpers import GPU, cli, integers, store
+
+import gemmgen
+from gemmgen.families.blocked import Blocked
+from gemmgen.families.defaults import default_profiles
+from gemmgen.families.rules import refusals
+from gemmgen.problem import Problem, Shape
+from gemmgen.store.reader import read
+from gemmgen.tuning.search import Search
+
+
+def trials(db):
+    with closing(sqlite3.connect(f"file:{db}?mode=ro", uri=True)) as connection:
+        query = "SELECT profile, source, m FROM trials WHERE outcome != 'refused' ORDER BY id"
+        return connection.execute(query).fetchall()
+
+
+def start_tuner(db, shape, budget):
+    arguments = f"tune --shape {shape} --family blocked --budget {budget} --db {db}".split()
+    return subprocess.Popen(
+        [sys.executable, "-m", "gemmgen", *arguments], stderr=subprocess.PIPE, text=True
+    )
+
+
+def wait_for_trials(db, count):
+    while True:
+        with suppress(sqlite3.OperationalError):
+            if len(trials(db)) >= count:
+                return
+        time.sleep(0.05)
+
+
+def test_the_search_proposes_only_new_valid_profiles_and_improves():
+    problem = Problem(Shape(1024, 1024, 1024))
+    start = default_profiles(Blocked, problem, GPU)[0]
+    search = Search(Blocked, problem, GPU, [start], seed=0)
+
+    def score(profile):
+        return 1 + abs(profile.pad - 1) + abs(math.log2(profile.block_k / 32))
+
+    scores = {start: score(start)}
+    search.tell(start, score(start))
+    for _ in range(80):
+        profile = search.propose()
+        assert profile not in scores
+        assert not refusals(profile, problem, GPU)
+        scores[profile] = score(profile)
+        search.tell(profile, scores[profile])
+    assert min(scores.values()) == 1 < scores[start]
+
+
+def test_tune_replaces_a_slow_winner_and_matmul_uses_the_new_one(db, device):
+    crawl = "blocked:items_m=1,items_n=1,tile_m=1,tile_n=1,block_k=1,unroll_k=1,a_local=0,b_local=0"
+    slow = store(db, device, crawl, shape="200x300x100", seconds=1e-9)  # From a faster machine.
+    a, b = integers(200, 100), integers(100, 300)
+    assert gemmgen.plan(a, b, db=db).profile == slow.profile
+    (winner,) = gemmgen.tune(shapes=[(200, 300, 100)], family="blocked", budget=8, db=db)
+    assert winner.measured
+    assert winner.profile != slow.profile
+    assert trials(db)[0][:2] == (str(slow.profile), "stored")
+    plan = gemmgen.plan(a, b, db=db)
+    assert (plan.profile, plan.origin, plan.database) == (winner.profile, "device", db)
+    assert np.array_equal(plan(a, b), a @ b)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+def test_trials_outlive_a_kill_and_ctrl_c_and_are_not_repeated(db):
+    with start_tuner(db, 48, 200) as tuner:
+        wait_for_trials(db, 5)
+        tuner.kill()
+    assert not read(db).faults
+    with closing(sqlite3.connect(db)) as connection:
+        connection.execute("SELECT * FROM trials").fetchall()  # Rolls back any journal.
+    first = trials(db)
+    assert len(first) >= 5
+    with start_tuner(db, 48, 200) as tuner:
+        wait_for_trials(db, len(first) + 6)
+        tuner.send_signal(signal.SIGINT)
+        assert "the same command resumes" in tuner.communicate()[1]
+        assert tuner.returncode == 130
+    both = trials(db)
+    assert both[: len(first)] == first
+    searched = [profile for profile, source, _ in both if source == "search"]
+    assert len(searched) == len(set(searched))
+    assert len(read(db).winners) == 1
+
+
+def test_two_tuners_keep_both_their_results(db):
+    with start_tuner(db, 32, 6) as first, start_tuner(db, 40, 6) as second:
+        errors = [tuner.communicate()[1] for tuner in (first, second)]
+    assert (first.returncode, second.returncode) == (0, 0), errors
+    assert sorted(winner.problem.shape.m for winner in read(db).winners) == [32, 40]
+    assert {m for *_, m in trials(db)} == {32, 40}
+
+
+def test_an_absent_card_gets_an_unmeasured_starting_point(db):
+    result = cli("tune", "--device", "RV710", "--shape", 256, "--db", db)
+    assert "ATI RV710 is not attached" in result.stderr
+    assert "unmeasured" in result.stdout
+    (row,) = json.loads(cli("db", "list", "--db", db, "--json").stdout)
+    assert (row["device"], row["measured"], row["seconds"]) == ("ATI RV710", False, None)
+    assert math.prod(gemmgen.Profile.parse(row["profile"]).local_size) <= 32
