@@ -62,12 +62,14 @@ def faulty(layer, tmp_path):
     icd = Path("/etc/OpenCL/vendors/pocl.icd")
     if not icd.exists():
         pytest.skip("needs PoCL")
+    (vendors := tmp_path / "vendors").mkdir()
+    shutil.copy(icd, vendors)
 
     def environment(**faults):
         inherited = {name: x for name, x in os.environ.items() if name != "GEMMGEN_DEVICE"}
         return inherited | {
             "OPENCL_LAYERS": str(layer),
-            "OCL_ICD_VENDORS": str(icd),
+            "OCL_ICD_VENDORS": str(vendors),
             "GEMMGEN_CACHE": str(tmp_path / "cache"),
             "FAULTY_LOG": str(tmp_path / "driver.log"),
             **{f"FAULTY_{name.upper()}": str(value) for name, value in faults.items()},

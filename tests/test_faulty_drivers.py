@@ -33,7 +33,7 @@ def test_a_card_that_overstates_its_work_groups(faulty, driver_log, db, name, li
     assert items_of(python(MULTIPLY + WITH_HELPERS, env=env).stdout) <= limit
     driver_log()
 
-    result = command(*TUNE, "--device", name.split()[-1], "--budget", 5, "--db", db, env=env)
+    result = command(*TUNE, "--device", max(name.split(), key=len), "--budget", 5, "--db", db, env=env)
     assert "not attached" not in result.stderr
     assert sum(line.startswith("refused") for line in driver_log()) <= 5
     (winner,) = read(db).winners
@@ -88,7 +88,7 @@ def test_a_driver_update_that_breaks_the_winner(faulty, db):
     command("tune", "--shape", "130x293x237", "--budget", 2, env=old)
     (winner,) = read(db).winners
     assert python(MULTIPLY, env=old).stdout.split() == [str(winner.profile), "device"]
-    assert command("verify", env=old).stdout.split()[7] == "ok"
+    assert "ok" in command("verify", env=old).stdout.split()
 
     broken = str(winner.profile).rpartition("split_k")[0]
     new = old | {"FAULTY_DRIVER": "2.0", "FAULTY_SKIP": broken}

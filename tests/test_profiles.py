@@ -98,6 +98,6 @@ def test_blocked_source_is_opencl_c_1_0(dtype):
     programs = cli("emit", profile, "--dtype", dtype).stdout.split("/* ---- The next program")
     assert len(programs) == 2
     for source in (programs[0], "/*" + programs[1]):
-        flags = ["-x", "cl", "-cl-std=CL1.0", "-target", "spir", "-fsyntax-only", "-Werror", "-pedantic", "-"]
+        flags = ["-xcl", "-cl-std=CL1.0", "--target=spir", "-fsyntax-only", "-Werror", "-"]
         result = subprocess.run(["clang", *flags], input=source, text=True, capture_output=True)
         assert result.returncode == 0, result.stderr

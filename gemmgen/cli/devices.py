@@ -32,8 +32,8 @@ def devices(db: Path | None, as_json: bool) -> None:
             ]
         )
         return
-    headers = ["index", "device", "type", "units", "work-items", "local", "memory", "float64", "driver"]
-    print_table(headers, (_row(device, learned) for device, learned in found.items()))
+    headers = "index,device,type,units,work-items,local,memory,float64,driver"
+    print_table(headers.split(","), (_row(device, learned) for device, learned in found.items()))
 
 
 def _learned(device: Device, db: Path | None) -> dict[str, Learned]:

@@ -1,7 +1,7 @@
 """The functions that users call to multiply."""
 
 import os
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyopencl as cl
@@ -102,10 +102,10 @@ def to_device(array: ArrayLike, device: DeviceSpec = None) -> Array:
     host = np.asarray(host, element.dtype, order="F" if order == "F" else "C")
     _, own = place(device, FLOAT64 if element == FLOAT64 else FLOAT32, [])
     with failing_as(Cause.MEMORY):
-        copy = Array(own, host.shape, host.dtype, order)
+        copy: Any = Array(own, host.shape, host.dtype, order)
         if host.size:
             cl.enqueue_copy(own, copy.base_data, host.view(f"u{element.size}"))
-    return copy
+    return cast(Array, copy)
 
 
 def _key(a: Any, b: Any, out: Any, bias: Any, options: tuple[Any, ...]) -> object:

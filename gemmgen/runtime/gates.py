@@ -73,7 +73,7 @@ class Gates:
 
     def _judge(self, key: str, schedule: Schedule, check: Callable[[], None]) -> KernelError | None:
         if _load(key) == _PASSED:
-            return None
+            return outcome_of(partial(self._restore_binaries, schedule))
         with disk_cache.exclusive(key):
             verdict = _load(key) or "0"
             if not verdict.isdecimal():
@@ -94,6 +94,11 @@ class Gates:
             failed_key, failure = self._unconfirmed.popitem()
             _save(failed_key, _verdict_text(failure))
         return None
+
+    def _restore_binaries(self, schedule: Schedule) -> None:
+        for kernel in schedule.kernels:
+            self._programs.instance(kernel)
+            self._programs.save(kernel)
 
     def _key(self, schedule: Schedule) -> str:
         launches = schedule.launches

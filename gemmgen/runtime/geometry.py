@@ -148,7 +148,7 @@ def operands_of(problem: Problem) -> tuple[Strided, Strided, Strided]:
             return dense(columns, rows, "N").transposed
         return Strided.contiguous(problem.element, (shape.batch, rows, columns))
 
-    a, b = problem.layout
+    a, b = tuple(problem.layout)
     return dense(shape.m, shape.k, a), dense(shape.k, shape.n, b), dense(shape.m, shape.n, "N")
 
 

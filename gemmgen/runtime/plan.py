@@ -80,7 +80,7 @@ class Plan:
     @property
     def profile(self) -> Profile | None:
         """None if the result is empty, so that no kernel runs."""
-        return self._choice and self._choice.profile
+        return self._choice.profile if self._choice else None
 
     @property
     def origin(self) -> str:
@@ -89,7 +89,7 @@ class Plan:
 
     @property
     def database(self) -> Path | None:
-        return self._choice and self._choice.database
+        return self._choice.database if self._choice else None
 
     @property
     def source(self) -> str:
@@ -242,7 +242,7 @@ class Plan:
             self._out.strided if self._out else self._dense,
             request.element,
             request.options.precision,
-            self._bias and self._bias.strided,
+            self._bias.strided if self._bias else None,
             request.options.activation,
             vectors_need_alignment=limits.kind != "cpu",
         )

@@ -1,6 +1,7 @@
 """Compiled programs for one device, in memory and on disk."""
 
 from contextlib import suppress
+from typing import Any
 
 import pyopencl as cl
 
@@ -24,6 +25,7 @@ class Programs:
         self._context = context
         self._device = device
         self._built: Recent[Kernel, _Program] = Recent(_PROGRAMS_KEPT)
+        self._on_disk: set[str] = set()
         platform = device.platform
         self._toolchain = (
             GENERATOR_VERSION,
@@ -45,12 +47,14 @@ class Programs:
             return cl.Kernel(program, kernel.name)
 
     def save(self, kernel: Kernel) -> None:
-        name, program = self._file(kernel), self._built.get(kernel)
-        if program and not disk_cache.load(name):
+        program = self._built.get(kernel)
+        if program and self.key(kernel) not in self._on_disk:
+            self._on_disk.add(self.key(kernel))
             with suppress(cl.Error):
-                disk_cache.save(name, self._binary(program))
+                disk_cache.save(self._file(kernel), self._binary(program))
 
     def discard(self, kernel: Kernel) -> None:
+        self._on_disk.discard(self.key(kernel))
         disk_cache.discard(self._file(kernel))
 
     def _file(self, kernel: Kernel) -> str:
@@ -59,6 +63,7 @@ class Programs:
     def _load(self, kernel: Kernel) -> _Program | None:
         binary = disk_cache.load(self._file(kernel))
         if binary:
+            self._on_disk.add(self.key(kernel))
             try:
                 return self._from_binary(kernel, binary)
             except KernelError:
@@ -91,6 +96,8 @@ class Programs:
         except (cl.Error, UnicodeDecodeError, TypeError, RuntimeError):
             return "(the driver's build log is not text)"
 
-    def _binary(self, program: _Program) -> bytes:
+    def _binary(self, program: Any) -> bytes:
+        # Some drivers list a binary for each device of the context, some only for those built for.
+        binaries = program.get_info(cl.program_info.BINARIES)
         devices = program.get_info(cl.program_info.DEVICES)
-        return bytes(program.get_info(cl.program_info.BINARIES)[devices.index(self._device)])
+        return bytes(binaries[devices.index(self._device) if len(binaries) > 1 else 0])

@@ -20,9 +20,9 @@ def activate(name: str | None, values: Values) -> Values:
     if name == "gelu":
         distinct, where = np.unique(values, return_inverse=True)
         erf = np.array([math.erf(value / math.sqrt(2)) for value in distinct])
-        return 0.5 * values * (1 + erf[where].reshape(values.shape))
+        return np.asarray(0.5 * values * (1 + erf[where].reshape(values.shape)))
     if name == "silu":
-        return values / (1 + np.exp(-values))
+        return np.asarray(values / (1 + np.exp(-values)))
     return values
 
 
@@ -40,7 +40,7 @@ def mismatches(actual: NDArray[Any], expected: Values, slack: Values | None) -> 
         found = actual.astype(np.float64)
         right = (found == rounded) | (np.isnan(found) & np.isnan(expected))
         if slack is not None:
-            info = ml_dtypes.finfo(actual.dtype)
+            info = ml_dtypes.finfo(actual.dtype)  # type: ignore[no-untyped-call]
             bound = slack + float(info.eps) * np.abs(expected) + float(info.smallest_subnormal)
             right |= np.isfinite(expected) & (np.abs(found - expected) <= bound)
     wrong: NDArray[np.bool_] = ~right

@@ -120,7 +120,8 @@ def parse_limits(text: str) -> Limits:
         values[name] = tuple(map(_whole, values[name]))
     for name in ("local_bytes", "private_bytes", "global_bytes", "allocation_bytes", "nvidia_sm"):
         _whole(values[name])
-    return Limits(**values | {"kind": str(values["kind"])})
+    values["kind"] = str(values["kind"])
+    return Limits(**values)
 
 
 _profile = lru_cache(maxsize=4096)(Profile.parse)

@@ -119,7 +119,7 @@ class Contest:
                 self._search.claim(profile)
                 return profile, source
         proposal = self._search.propose()
-        return proposal and (proposal, "search")
+        return (proposal, "search") if proposal else None
 
     def _try(self, worker: Worker, profile: Profile, source: str, built: Future[None]) -> None:
         run = self._run
@@ -204,12 +204,15 @@ class Contest:
             driver=run.device.driver,
             generator=GENERATOR_VERSION,
             seconds=times[best],
-            default_seconds=self._times.get(self._default),
+            default_seconds=self._time_of(self._default),
         )
         if not run.writer.put_winner(winner, beaten={*self._times, *self._failed}):
             return None
         trials = len(self._times) + len(self._failed)
-        return Outcome(winner, self._times.get(self._before), trials)
+        return Outcome(winner, self._time_of(self._before), trials)
+
+    def _time_of(self, profile: Profile | None) -> float | None:
+        return self._times.get(profile) if profile else None
 
     def _remember(self, profile: Profile) -> None:
         with suppress(KernelError):  # `matmul` would then check it for itself.
@@ -219,4 +222,4 @@ class Contest:
     def _stored_profile(self) -> Profile | None:
         run, family = self._run, self._target.family.family
         holder = run.writer.winner(run.device.identity, self._problem, family)
-        return holder and holder.profile
+        return holder.profile if holder else None

@@ -107,7 +107,7 @@ class Search:
         return None
 
     def _finish(self, trial: optuna.Trial, score: float | None) -> None:
-        # The sampler ignores failed trials, but steers clear of pruned ones that break a constraint.
+        # The sampler ignores failed trials, but avoids pruned ones that break a constraint.
         trial.set_constraint("failed", float(score is None))
         if score is None:
             self._study.tell(trial, state=TrialState.PRUNED)

@@ -19,7 +19,7 @@ def serve() -> None:
     warnings.simplefilter("ignore", DatabaseWarning)
     opening = pickle.load(sys.stdin.buffer)
     bench = None
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         method, arguments, timeout = pickle.load(sys.stdin.buffer)
         # If the tuner is killed while a kernel hangs here, nobody else will end this process.
         faulthandler.dump_traceback_later(timeout + _GRACE_SECONDS, exit=True)

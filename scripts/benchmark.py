@@ -1,0 +1,167 @@
+"""Time gemmgen beside CLBlast, cuBLAS and NumPy, whichever are present, taking turns in one run."""
+
+import statistics
+import time
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+import peers
+import pyopencl as cl
+from peers import CLBlast, Entrant, Host
+
+import gemmgen
+from gemmgen.cli.output import notice
+from gemmgen.cli.what import What, what_options
+from gemmgen.elements import Element
+from gemmgen.problem import Problem
+from gemmgen.runtime import reference
+from gemmgen.tuning.timing import repeats_for, sample
+
+PEERS = ("clblast", "cublas", "numpy")
+SAMPLE_SECONDS = 0.02
+POOL = 16_777_259  # Operands repeat this many random values; a prime.
+# NumPy's threads and PoCL's spin for a while after a product, at the other's cost.
+SETTLE_SECONDS = 0.15
+
+
+@click.command(help=__doc__)
+@what_options
+@click.option(
+    "--peer", "wanted", multiple=True, type=click.Choice([*PEERS, "none"]), help="Only these."
+)
+@click.option(
+    "--clblast-parameters", type=click.Path(exists=True, path_type=Path), help="Also tuned."
+)
+@click.option("--host", is_flag=True, help="NumPy arrays in and out, instead of device arrays.")
+@click.option("--plan", "use_plan", is_flag=True, help="Call a plan instead of matmul.")
+@click.option("--rounds", default=7, show_default=True, help="The median of these is reported.")
+@click.option("--most-gflop", default=float("inf"), help="Skip larger products.")
+@click.option("--least-side", default=1, help="Skip products with a smaller m or n.")
+def main(
+    what: What,
+    wanted: tuple[str, ...],
+    clblast_parameters: Path | None,
+    host: bool,
+    use_plan: bool,
+    rounds: int,
+    most_gflop: float,
+    least_side: int,
+) -> None:
+    device, problems = what.resolve()
+    queue, on_cpu = gemmgen.queue(device), device.limits.kind == "cpu"
+    present = {
+        "clblast": CLBlast.is_installed(),
+        "cublas": not on_cpu and peers.has_cublas(),
+        "numpy": on_cpu or "numpy" in wanted,
+    }
+    names = [name for name in PEERS if present[name] and name in (wanted or PEERS)]
+    notice(f"{device}, driver {device.driver}. GFLOP/s, and gemmgen's speed over each peer's.")
+    click.echo(f"{'problem':38}{'gemmgen':>10}" + "".join(f"{name:>18}" for name in names))
+    ratios: dict[str, list[float]] = {name: [] for name in names}
+    for problem in problems:
+        shape = problem.shape
+        if shape.flops > most_gflop * 1e9 or min(shape.m, shape.n) < least_side:
+            continue
+        options = {"precision": problem.precision, "family": what.family, "db": what.db}
+        a, b = operands(problem)
+        field = entrants(problem, a, b, queue, names, clblast_parameters, host, use_plan, options)
+        seconds = race(field, problem, a, b, rounds, SETTLE_SECONDS if on_cpu else 0)
+        line = f"{problem!s:38}{shape.flops / seconds['gemmgen'] / 1e9:10.1f}"
+        for name in names:
+            best = min((s for who, s in seconds.items() if who.startswith(name)), default=None)
+            if best:
+                ratios[name].append(best / seconds["gemmgen"])
+            line += (
+                f"{shape.flops / best / 1e9:10.1f}{ratios[name][-1]:7.2f}x" if best else " " * 18
+            )
+        click.echo(line)
+    for name, each in ratios.items():
+        if len(each) > 1:
+            mean = statistics.geometric_mean(each)
+            click.echo(f"over {name}: geometric mean {mean:.2f}x, worst {min(each):.2f}x")
+
+
+@cache
+def pool(element: Element) -> Host:
+    return np.random.default_rng(0).standard_normal(POOL, np.float32).astype(element.dtype)
+
+
+def operands(problem: Problem) -> tuple[Host, Host]:
+    shape = problem.shape
+    batch = (shape.batch,) * (shape.batch > 1)
+
+    def matrix(rows: int, columns: int, order: str, start: int) -> Host:
+        if order == "T":
+            return matrix(columns, rows, "N", start).mT
+        values = pool(problem.element)[start : start + shape.batch * rows * columns]
+        return np.resize(values, (*batch, rows, columns)).copy()
+
+    a, b = tuple(problem.layout)
+    return matrix(shape.m, shape.k, a, 0), matrix(shape.k, shape.n, b, 1_000_002)
+
+
+def entrants(
+    problem: Problem,
+    a: Host,
+    b: Host,
+    queue: cl.CommandQueue,
+    names: list[str],
+    clblast_parameters: Path | None,
+    host: bool,
+    use_plan: bool,
+    options: dict[str, Any],
+) -> dict[str, Entrant]:
+    x, y = peers.upload(a, queue), peers.upload(b, queue)
+    if host:
+        field = {"gemmgen": peers.on_host(lambda: gemmgen.matmul(a, b, device=queue, **options))}
+    else:
+        field = {"gemmgen": peers.gemmgen_entrant(x, y, use_plan, **options)}
+    if "clblast" in names and CLBlast.supports(problem):
+        for parameters in {None, clblast_parameters}:
+            field[f"clblast {parameters}"] = clblast(queue, parameters).entrant(x, y, problem)
+    if "cublas" in names:
+        field["cublas"] = peers.cublas_entrant(a, b, problem.precision == "tf32", host)
+    if "numpy" in names and problem.element.size >= 4:
+        field["numpy"] = peers.on_host(lambda: a @ b)
+    return field
+
+
+@cache
+def clblast(queue: cl.CommandQueue, parameters: Path | None) -> CLBlast:
+    return CLBlast(queue, parameters)
+
+
+def race(
+    field: dict[str, Entrant], problem: Problem, a: Host, b: Host, rounds: int, settle: float
+) -> dict[str, float]:
+    repeats = {}
+    for name, entrant in field.items():
+        sample(entrant.run, entrant.wait)
+        require_right(name, entrant.result(), problem, a, b)
+        repeats[name] = repeats_for(sample(entrant.run, entrant.wait), SAMPLE_SECONDS)
+    times: dict[str, list[float]] = {name: [] for name in field}
+    for _ in range(rounds):
+        for name, entrant in field.items():
+            time.sleep(settle)
+            sample(entrant.run, entrant.wait)
+            times[name].append(sample(entrant.run, entrant.wait, repeats[name]))
+    return {name: statistics.median(each) for name, each in times.items()}
+
+
+def require_right(name: str, result: Host, problem: Problem, a: Host, b: Host) -> None:
+    shape = problem.shape
+    rows, columns = (np.linspace(0, side - 1, 16).astype(int) for side in (shape.m, shape.n))
+    left, right = a[..., rows, :].astype(np.float64), b[..., columns].astype(np.float64)
+    error = reference.relative_error(problem.element, problem.precision, shape.k)
+    if name == "cublas" and problem.element.size == 2:
+        error += 2**-10  # It may add its partial sums in 16 bits.
+    found = result[..., rows, :][..., columns]
+    if reference.mismatches(found, left @ right, error * (np.abs(left) @ np.abs(right))).any():
+        raise click.ClickException(f"{name} is wrong on {problem}")
+
+
+if __name__ == "__main__":
+    main()
