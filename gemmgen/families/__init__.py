@@ -1,7 +1,6 @@
-"""The ways to multiply. Importing a family's module registers it; the first that suits a device
-is the one that is tried first."""
+"""The ways to multiply. Importing a family's module registers it."""
 
-import gemmgen.families.blocked  # noqa: F401
+from gemmgen.families import blocked, hopper, mma  # noqa: F401
 
 # Raise this when a change to a template makes stored timings stale.
 GENERATOR_VERSION = 1

@@ -122,6 +122,8 @@ def matrix_arguments(
         arguments.append(index(f"{name}_column_stride", matrix.column_stride, wide))
     for axis, stride in enumerate(matrix.batch_strides):
         arguments.append(index(f"{name}_batch_stride{axis}", stride, wide))
+    if matrix.piece_stride:
+        arguments.append(index(f"{name}_piece_stride", matrix.piece_stride, wide))
     return arguments
 
 

@@ -12,6 +12,7 @@ from gemmgen.problem import Problem
 _LOAD = 16
 _STORE = 32
 _PARTIAL_SUM = 40  # Written, then read back.
+_BYTE = 10  # To or from main memory.
 _LAUNCH = 1_000_000
 # A GPU's compute unit needs about this many work-items to hide latency.
 _SATURATING_ITEMS = 256
@@ -30,6 +31,7 @@ def cost(profile: Profile, problem: Problem, limits: Limits) -> float:
         turns = max(turns, items)
     per_k = block_m * block_n / profile.speedup(problem.element) + _LOAD * (block_m + block_n)
     total = _LAUNCH + turns * (per_k * k_part + _STORE * block_m * block_n)
+    total += sum(_LAUNCH + _BYTE * size / limits.compute_units for size in profile.passes(problem))
     if profile.split_k > 1:
         sums = parts * shape.batch * shape.m * shape.n
         total += _LAUNCH + _PARTIAL_SUM * sums / limits.compute_units

@@ -32,6 +32,7 @@ class Matrix:
     batch_strides: tuple[int, ...]
     aligned: bool = False
     offset: int = 0  # In the workspace. An operand's own offset arrives with each call.
+    piece_stride: int = 0  # From each piece of a split operand to the next.
     overwritten: bool = False  # The result lands on it, so it must be copied first.
 
     @property

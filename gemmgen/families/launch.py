@@ -65,7 +65,7 @@ class Schedule:
     @property
     def source(self) -> str:
         """Every kernel's source, the family's own first."""
-        launches = sorted(self.launches, key=lambda launch: launch.helper)
+        launches = sorted(self.launches, key=lambda launch: "gemm" not in launch.kernel.name)
         sources = dict.fromkeys(launch.kernel.source for launch in launches)
         return "\n/* ---- The next program ---- */\n\n".join(sources)
 

@@ -7,7 +7,7 @@ from gemmgen.arithmetic import ceil_div, round_up
 from gemmgen.elements import UINT16, Element
 from gemmgen.families import contract
 from gemmgen.families.job import ALIGNMENT, Job, Matrix
-from gemmgen.families.launch import Kernel, Schedule
+from gemmgen.families.launch import Argument, Kernel, Schedule
 from gemmgen.families.rendering import render
 
 # When a copy transposes, this many neighbouring work-items write one row. Reads and writes then
@@ -19,6 +19,19 @@ def distinct_batch(job: Job, matrix: Matrix) -> tuple[int, ...]:
     """The batch without the axes along which `matrix` is broadcast."""
     pairs = zip(job.batch, matrix.batch_strides, strict=True)
     return tuple(size if stride else 1 for size, stride in pairs)
+
+
+def copy_arguments(
+    job: Job, source: Matrix, target: Matrix, shape: tuple[int, int], runs: int
+) -> list[Argument]:
+    """For a pass that reads each row of `source` as `runs` runs, and writes `target`."""
+    (rows, columns), batch = shape, distinct_batch(job, source)
+    return [
+        *contract.sizes(rows=rows, columns=columns, runs=runs, products=math.prod(batch)),
+        *contract.batch_arguments(batch),
+        *contract.matrix_arguments("source", source, job.wide),
+        *contract.matrix_arguments("target", target, job.wide, written=True),
+    ]
 
 
 def repack(
@@ -45,14 +58,9 @@ def repack(
     width = ALIGNMENT // element.size
     lanes = _TRANSPOSING_LANES if source.order == "T" else 1
     runs = round_up(ceil_div(columns, width), lanes)
-    arguments = [
-        *contract.sizes(rows=rows, columns=columns, runs=runs, products=math.prod(batch)),
-        *contract.batch_arguments(batch),
-        *contract.matrix_arguments("source", source, job.wide),
-        *contract.matrix_arguments("target", target, job.wide, written=True),
-    ]
+    arguments = copy_arguments(job, source, target, shape, runs)
     text = render(
-        "repack",
+        "passes/repack",
         arguments,
         source=source.form,
         target=target.form,
@@ -81,6 +89,6 @@ def finish(job: Job, schedule: Schedule, partial: Job | None) -> None:
     # The kernel reads neither operand, so their forms must not tell sources apart.
     variant = contract.Variant.of(replace(job, a=job.c, b=job.c))
     text = render(
-        "finish", arguments, variant=variant, partial=partial and partial.c.form, width=width
+        "passes/finish", arguments, variant=variant, partial=partial and partial.c.form, width=width
     )
     schedule.add_helper(Kernel("finish", text), arguments, job.products * job.m * runs)

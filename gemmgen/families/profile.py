@@ -153,6 +153,10 @@ class Profile(ABC):
         """Whether `prepare` sets a guard, for values that only plain arithmetic gets right."""
         return False
 
+    def passes(self, problem: Problem) -> list[int]:
+        """For the cost model: the bytes that each launch besides the main one moves."""
+        return []
+
     def prepare(self, job: Job, schedule: Schedule) -> Job:
         """Add any passes that bring the operands into the form that the kernel reads."""
         return job

@@ -87,9 +87,11 @@ class Ladder:
         families = suitable_families(problem, self.catalogue.device.limits)
         for family in [FAMILIES[self.family]] if self.family else families:
             limits = self.catalogue.limits(family.family)
-            for profile in default_profiles(family, problem, limits)[:1]:
-                yield Choice(profile, "default")
-                yield Choice(replace(profile, split_k=1), "default")
+            if defaults := default_profiles(family, problem, limits):
+                # Then with no workspace, and with the least that a driver could object to.
+                humblest = min(defaults, key=lambda profile: profile.local_bytes(problem.element))
+                for profile in (defaults[0], replace(defaults[0], split_k=1), humblest):
+                    yield Choice(profile, "default")
         if self.family in (None, "blocked"):
             yield from (Choice(profile, "fallback") for profile in blocked.ladder())
 

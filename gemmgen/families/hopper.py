@@ -1,0 +1,166 @@
+"""The hopper family: warpgroup multiplies (wgmma) fed by the tensor memory accelerator (TMA)."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+from gemmgen.device.limits import Limits
+from gemmgen.elements import FLOAT64, UINT64, Element
+from gemmgen.errors import Cause, KernelError
+from gemmgen.families import contract
+from gemmgen.families.job import ALIGNMENT, Job
+from gemmgen.families.launch import Kernel, Launch, Schedule
+from gemmgen.families.profile import Refusal, Space, at_most, between, one_of
+from gemmgen.families.rendering import render
+from gemmgen.families.tensor import LINE_BYTES, SWIZZLE_BYTES, TensorProfile
+from gemmgen.problem import Problem
+
+_WARPGROUP = 128
+_STORE_BYTES = 16 * LINE_BYTES  # A warp holds sixteen rows.
+_MAP_BYTES = 128
+_BOOKKEEPING_BYTES = 3 * _MAP_BYTES + 256  # The tensor maps, and two barriers for each stage.
+# What a consumer may hold once the producer has given up its registers, less addresses.
+_MOST_VALUE_REGISTERS = 208
+# A tensor map reaches a batch through a 32-bit coordinate that counts ALIGNMENT bytes.
+_MOST_BUFFER_BYTES = ALIGNMENT * 2**31
+
+
+@dataclass(frozen=True, kw_only=True)
+class Hopper(TensorProfile):
+    family: ClassVar[str] = "hopper"
+    rank: ClassVar[int] = 3
+    peak: ClassVar[float] = 16
+
+    tile_m: int = one_of(64, 128, default=64)
+    block_n: int = one_of(64, 128, 192, 256, default=128)
+    consumers: int = between(1, 2, default=2)
+    alternate: int = between(0, 1, default=0)
+    cluster: int = between(1, 2, default=1)
+    store_buffers: int = between(1, 4, default=2)
+    a_registers: int = between(0, 1, default=0)
+
+    @classmethod
+    def suits(cls, problem: Problem, limits: Limits) -> bool:
+        return limits.nvidia_sm == 90 and problem.element != FLOAT64 and cls.pays(problem)
+
+    @classmethod
+    def space(cls, problem: Problem, limits: Limits) -> Space:
+        mode = cls.mode_for(problem)
+        return {
+            "mode": (mode,),
+            "stages": (2, 3, 4, 5, 6, 8),
+            "band": (1, 2, 4, 8, 16),
+            "tile_m": (64, 128),
+            "block_n": (64, 128, 192, 256),
+            "consumers": (1, 2),
+            "alternate": (0, 1),
+            "cluster": (1, 2),
+            "store_buffers": (1, 2, 4),
+            "a_registers": (0, 1) if cls(mode=mode).needs_fallback(problem.element) else (0,),
+        }
+
+    @classmethod
+    def defaults(cls, problem: Problem, limits: Limits) -> Iterator[Self]:
+        base = cls(mode=cls.mode_for(problem))
+        for profile in (
+            replace(base, block_n=256, cluster=2),
+            replace(base, block_n=256),
+            replace(base, tile_m=128, alternate=1, cluster=2),
+            replace(base, cluster=2),
+            base,
+            replace(base, block_n=64),
+            replace(base, consumers=1),
+            replace(base, consumers=1, block_n=64),
+        ):
+            spare = limits.local_bytes - replace(profile, stages=2).local_bytes(problem.element)
+            stages = 2 + spare // profile.stage_bytes(problem.element)
+            yield replace(profile, stages=min(max(stages, 2), 8))
+
+    @property
+    def block(self) -> tuple[int, int]:
+        return self.tile_m * self.sharers, self.block_n
+
+    @property
+    def sharers(self) -> int:
+        """The consumers that work on one block. Those that alternate have a block each."""
+        return 1 if self.alternate else self.consumers
+
+    @property
+    def local_size(self) -> tuple[int, ...]:
+        return (_WARPGROUP * (1 + self.consumers),)
+
+    @property
+    def store_bytes(self) -> int:
+        return 4 * self.consumers * self.store_buffers * _STORE_BYTES
+
+    def local_bytes(self, element: Element) -> int:
+        stages = self.stages * self.stage_bytes(element)
+        return SWIZZLE_BYTES + stages + self.store_bytes + _BOOKKEEPING_BYTES
+
+    def private_bytes(self, element: Element) -> int:
+        """Averaged over the work-group: the producer holds no sums."""
+        return 4 * self._value_registers(element) * self.consumers // (1 + self.consumers)
+
+    def own_refusals(self, problem: Problem, limits: Limits) -> Iterator[Refusal]:
+        if limits.nvidia_sm != 90:
+            found = f"sm_{limits.nvidia_sm}" if limits.nvidia_sm else "plain OpenCL"
+            yield Refusal("architecture", "NVIDIA sm_90", found)
+        if problem.element == FLOAT64:
+            yield Refusal("dtype", "float64", "float32, as wgmma has no float64")
+        registers = self._value_registers(problem.element)
+        yield from at_most("private memory", registers, _MOST_VALUE_REGISTERS, "registers")
+        if self.alternate and self.consumers != 2:
+            yield Refusal("alternation", "2 consumers", str(self.consumers))
+        if self.a_registers and not self.needs_fallback(problem.element):
+            yield Refusal("a_registers", "pieces that are used more than once", "one product")
+
+    def simplified(self) -> Self:
+        return replace(self, alternate=self.alternate if self.consumers == 2 else 0)
+
+    def add_launches(self, job: Job, schedule: Schedule) -> None:
+        for matrix in (job.a, job.b, job.c):
+            if matrix.reach(job.batch, 1, 1)[1] * matrix.element.size >= _MOST_BUFFER_BYTES:
+                raise KernelError(Cause.MEMORY, "the batch is beyond the reach of a tensor map")
+        block_m, block_n = self.block
+        blocks = contract.block_count(job, block_m * self.cluster, block_n)
+        groups = self.cluster * min(blocks, max(schedule.limits.compute_units // self.cluster, 1))
+        maps, _ = schedule.allocate(UINT64, (1,), 1, groups * 3 * _MAP_BYTES // UINT64.size)
+        arguments = [
+            *contract.gemm_arguments(job),
+            *contract.sizes(blocks=blocks),
+            *contract.matrix_arguments("maps", replace(maps, batch_strides=()), job.wide, written=True, one_row=True),
+        ]
+        a, b = self.tiles(job)
+        source = render(
+            "hopper/gemm",
+            arguments,
+            profile=replace(self, split_k=1),
+            variant=contract.Variant.of(job),
+            element=job.element,
+            a=a,
+            b=b,
+        )
+        kernel = Kernel("gemm_hopper", source, retarget)
+        global_size = (groups * self.local_size[0],)
+        schedule.launches.append(Launch(kernel, tuple(arguments), global_size, self.local_size))
+
+    def _value_registers(self, element: Element) -> int:
+        pieces = self.arithmetic(element).pieces
+        sums = self.tile_m * self.block_n // _WARPGROUP
+        fragments = self.a_registers * pieces * self.tile_m // 4
+        return (2 * sums if pieces > 1 else sums) + fragments
+
+
+def retarget(binary: bytes) -> bytes:
+    """NVIDIA's compiler targets sm_90, but its binaries are PTX text, and sm_90a loads.
+
+    The template writes what only sm_90a knows, and the kernel's directives, as marked comments.
+    """
+    ptx = binary.rstrip(b"\0")
+    directives = b"\n".join(dict.fromkeys(re.findall(rb"//directive (.*)", ptx)))
+    ptx, targets = re.subn(rb"(?m)^\.target sm_90\b", b".target sm_90a", ptx)
+    ptx, kernels = re.subn(rb"(?m)^\.reqntid .*$", lambda found: found[0] + b"\n" + directives, ptx)
+    if (targets, kernels) != (1, 1):
+        raise KernelError(Cause.BUILD, "the driver's binary is not the PTX for sm_90", "gemm_hopper")
+    return ptx.replace(b"//sm90a ", b"")

@@ -1,0 +1,164 @@
+"""What the two tensor-core families share: their arithmetic, and operands in 128-byte lines."""
+
+from dataclasses import dataclass, replace
+from typing import ClassVar
+
+from gemmgen.elements import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, UINT64, Element
+from gemmgen.families.job import ALIGNMENT, Guard, Job, Matrix
+from gemmgen.families.launch import Schedule
+from gemmgen.families.passes import repack
+from gemmgen.families.profile import Profile, between, one_of
+from gemmgen.families.splitting import split_exactly, split_scaled
+from gemmgen.problem import Problem
+
+# Local memory holds operands in lines of this length, which is one turn of the main loop.
+LINE_BYTES = 128
+# The swizzle repeats every eight lines, so stages start on a multiple of that.
+SWIZZLE_BYTES = 8 * LINE_BYTES
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    """How the tensor cores multiply an element type."""
+
+    piece: Element
+    ptx: str
+    # Which pieces of A and B are multiplied. The tensor cores truncate, so the smallest go first.
+    products: tuple[tuple[int, int], ...] = ((0, 0),)
+
+    @property
+    def pieces(self) -> int:
+        return 1 + max(piece for piece, _ in self.products)
+
+    @property
+    def line(self) -> int:
+        return LINE_BYTES // self.piece.size
+
+
+_NATIVE = {
+    FLOAT16: Arithmetic(FLOAT16, "f16"),
+    BFLOAT16: Arithmetic(BFLOAT16, "bf16"),
+    FLOAT64: Arithmetic(FLOAT64, "f64"),
+}
+_FLOAT32_MODES = {
+    "full": Arithmetic(BFLOAT16, "bf16", ((2, 0), (0, 2), (1, 1), (1, 0), (0, 1), (0, 0))),
+    "high": Arithmetic(FLOAT16, "f16", ((1, 0), (0, 1), (0, 0))),
+    "tf32": Arithmetic(FLOAT32, "tf32"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tile:
+    """One piece of one operand in one stage: `lines` lines, as many as the block's side is long.
+
+    If k is contiguous, a line is one row's share of k. If not, the side is cut into squares whose
+    lines are each one step of k.
+    """
+
+    name: str
+    side: str
+    lines: int
+    k_contiguous: bool
+    start: int  # The bytes from the start of the stage to the first piece.
+
+    @property
+    def bytes(self) -> int:
+        return self.lines * LINE_BYTES
+
+
+@dataclass(frozen=True, kw_only=True)
+class TensorProfile(Profile):
+    portable: ClassVar[bool] = False
+    # 16-bit multiply-adds a cycle, as a multiple of plain float32 ones.
+    peak: ClassVar[float]
+
+    mode: str = one_of(*_FLOAT32_MODES, default="full")
+    stages: int = between(2, 12, default=3)
+    band: int = between(1, 64, default=8)
+
+    @classmethod
+    def mode_for(cls, problem: Problem) -> str:
+        return problem.precision if problem.precision in _FLOAT32_MODES else "full"
+
+    @classmethod
+    def pays(cls, problem: Problem) -> bool:
+        """Splitting the operands costs more than a small or thin product takes."""
+        if problem.element != FLOAT32 or problem.precision == "tf32":
+            return problem.precision != "fma"
+        shape = problem.shape
+        large = min(shape.m, shape.n) >= 128 and shape.k >= 128 and shape.flops >= 10**9
+        return large and problem.precision != "fma"
+
+    def arithmetic(self, element: Element) -> Arithmetic:
+        return _FLOAT32_MODES[self.mode] if element == FLOAT32 else _NATIVE[element]
+
+    def precision(self, element: Element) -> str:
+        return self.mode if element == FLOAT32 else "full"
+
+    def speedup(self, element: Element) -> float:
+        arithmetic = self.arithmetic(element)
+        if element == FLOAT64:
+            return 1
+        return self.peak * 2 / arithmetic.piece.size / len(arithmetic.products)
+
+    def k_step(self, element: Element) -> int:
+        return self.arithmetic(element).line
+
+    @property
+    def pipeline_depth(self) -> int:
+        return self.stages
+
+    def stage_bytes(self, element: Element) -> int:
+        return self.arithmetic(element).pieces * sum(self.block) * LINE_BYTES
+
+    def tiles(self, job: Job) -> tuple[Tile, Tile]:
+        block_m, block_n = self.block
+        a = Tile(name="a", side="m", lines=block_m, k_contiguous=job.a.order == "N", start=0)
+        start = self.arithmetic(job.element).pieces * a.bytes
+        b = Tile(name="b", side="n", lines=block_n, k_contiguous=job.b.order == "T", start=start)
+        return a, b
+
+    def needs_fallback(self, element: Element) -> bool:
+        return self.arithmetic(element).pieces > 1
+
+    def passes(self, problem: Problem) -> list[int]:
+        arithmetic, shape = self.arithmetic(problem.element), problem.shape
+        a_bytes, b_bytes, _ = problem.operand_bytes
+        if arithmetic.pieces > 1:
+            return [*(size + size * arithmetic.pieces // 2 for size in (a_bytes, b_bytes)), 0]
+        copied = []
+        for size, side, block_side, k_contiguous in (
+            (a_bytes, shape.m, self.block[0], problem.layout[0] == "N"),
+            (b_bytes, shape.n, self.block[1], problem.layout[1] == "T"),
+        ):
+            pitch = (shape.k if k_contiguous else side) * problem.element.size
+            if pitch % ALIGNMENT or not self._reads(problem.element, k_contiguous, block_side):
+                copied.append(2 * size)
+        return copied
+
+    def prepare(self, job: Job, schedule: Schedule) -> Job:
+        arithmetic = self.arithmetic(job.element)
+        if arithmetic.pieces == 1:
+            a = self._readable(job, schedule, job.a, job.m, self.block[0])
+            b = self._readable(job, schedule, job.b.transposed, job.n, self.block[1]).transposed
+            return replace(job, a=a, b=b)
+        flag, _ = schedule.allocate(UINT64, (1,), 1, 1)
+        guarded = replace(job, guard=Guard(flag, raised=False))
+        split = split_exactly if self.mode == "full" else split_scaled
+        return split(guarded, schedule)
+
+    def _reads(self, element: Element, k_contiguous: bool, block_side: int) -> bool:
+        """Whether the kernel can take an aligned operand as it lies."""
+        arithmetic = self.arithmetic(element)
+        # The hardware transposes only 16-bit values on their way to the tensor cores.
+        return k_contiguous or (arithmetic.ptx != "tf32" and block_side % arithmetic.line == 0)
+
+    def _readable(
+        self, job: Job, schedule: Schedule, matrix: Matrix, side: int, block_side: int
+    ) -> Matrix:
+        """`matrix`, which is `side` by k, or a copy of it that the kernel can read."""
+        as_it_lies = self._reads(job.element, matrix.order == "N", block_side)
+        if as_it_lies and matrix.aligned:
+            return matrix
+        order = matrix.order if as_it_lies else "N"
+        return repack(job, schedule, matrix, (side, job.k), job.element, order)
