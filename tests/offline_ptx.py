@@ -31,7 +31,9 @@ def ptx_of(launch):
     result = subprocess.run(["clang", *flags.split()], input=source.encode(), capture_output=True)
     assert result.returncode == 0, result.stderr.decode()
     # Make the header what NVIDIA's compiler writes, and drop the functions that it inlined.
-    ptx = re.sub(r"\.version .*\n\.target sm_80", ".version 8.7\n.target sm_90", result.stdout.decode())
+    ptx = re.sub(
+        r"\.version .*\n\.target sm_80", ".version 8.7\n.target sm_90", result.stdout.decode()
+    )
     ptx = re.sub(r"(?ms)^\.visible \.func.*?^}$|^\.(extern )?\.?func.*?^;$", "", ptx)
     size = ", ".join(map(str, (*launch.local_size, 1, 1)[:3]))
     ptx = re.sub(r"(?s)(\.entry .*?\n\)\n)", rf"\1.reqntid {size}\n", ptx).encode()

@@ -18,6 +18,7 @@ blocked_profiles = st.builds(
     transpose_a=st.sampled_from([1, 0]),
     pad=st.sampled_from([0, 1, 4]),
     buffers=st.sampled_from([2, 1]),
+    look_ahead=st.sampled_from([1, 0]),
     lanes_n=st.sampled_from([2, 1, 64]),
     band=st.sampled_from([2, 1, 4]),
     split_k=st.sampled_from([1, 1, 2, 5]),

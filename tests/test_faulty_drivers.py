@@ -33,7 +33,9 @@ def test_a_card_that_overstates_its_work_groups(faulty, driver_log, db, name, li
     assert items_of(python(MULTIPLY + WITH_HELPERS, env=env).stdout) <= limit
     driver_log()
 
-    result = command(*TUNE, "--device", max(name.split(), key=len), "--budget", 5, "--db", db, env=env)
+    result = command(
+        *TUNE, "--device", max(name.split(), key=len), "--budget", 5, "--db", db, env=env
+    )
     assert "not attached" not in result.stderr
     assert sum(line.startswith("refused") for line in driver_log()) <= 5
     (winner,) = read(db).winners

@@ -111,6 +111,7 @@ class Blocked(Profile):
     transpose_a: int = between(0, 1, default=0)
     pad: int = between(0, 4096, default=1)
     buffers: int = between(1, 2, default=1)
+    look_ahead: int = between(0, 1, default=0)
     lanes_n: int = between(1, 4096, default=64)
     band: int = between(1, 64, default=1)
 
@@ -137,6 +138,7 @@ class Blocked(Profile):
             "transpose_a": (0, 1),
             "pad": (0, 1, 2, 4),
             "buffers": (1, 2),
+            "look_ahead": (0, 1),
             "lanes_n": (2, 4, 8, 16, 64),
             "band": (1, 4, 8, 16),
         }
@@ -207,6 +209,11 @@ class Blocked(Profile):
         """Consecutive work-items that share a row of tiles."""
         return math.gcd(self.lanes_n, self.items_n)
 
+    @property
+    def looks_ahead(self) -> bool:
+        """Whether each step's operands are read during the step before, across the barrier too."""
+        return bool(self.look_ahead and self.buffers == 2 and self.a_local and self.b_local)
+
     def local_bytes(self, element: Element) -> int:
         elements = sum(route.local_elements for route in self.routes)
         return self.buffers * elements * element.accumulator.size
@@ -215,6 +222,7 @@ class Blocked(Profile):
         values = self.tile_m * self.tile_n + self.tile_m + self.tile_n
         if self.buffers == 2:
             values += sum(route.staged_elements for route in self.routes)
+        values += self.looks_ahead * (self.tile_m + self.tile_n)
         return values * element.accumulator.size
 
     def own_refusals(self, problem: Problem, limits: Limits) -> Iterator[Refusal]:
@@ -229,6 +237,7 @@ class Blocked(Profile):
             unroll_k=math.gcd(self.unroll_k, self.block_k),
             lanes_n=self.lanes,
             transpose_a=self.transpose_a if self.a_local else 0,
+            look_ahead=int(self.looks_ahead),
             pad=self.pad if staged else 0,
             buffers=self.buffers if staged else 1,
         )

@@ -129,7 +129,9 @@ class Hopper(TensorProfile):
         arguments = [
             *contract.gemm_arguments(job),
             *contract.sizes(blocks=blocks),
-            *contract.matrix_arguments("maps", replace(maps, batch_strides=()), job.wide, written=True, one_row=True),
+            *contract.matrix_arguments(
+                "maps", replace(maps, batch_strides=()), job.wide, written=True, one_row=True
+            ),
         ]
         a, b = self.tiles(job)
         source = render(
@@ -162,5 +164,7 @@ def retarget(binary: bytes) -> bytes:
     ptx, targets = re.subn(rb"(?m)^\.target sm_90\b", b".target sm_90a", ptx)
     ptx, kernels = re.subn(rb"(?m)^\.reqntid .*$", lambda found: found[0] + b"\n" + directives, ptx)
     if (targets, kernels) != (1, 1):
-        raise KernelError(Cause.BUILD, "the driver's binary is not the PTX for sm_90", "gemm_hopper")
+        raise KernelError(
+            Cause.BUILD, "the driver's binary is not the PTX for sm_90", "gemm_hopper"
+        )
     return ptx.replace(b"//sm90a ", b"")

@@ -16,7 +16,7 @@ from gemmgen.families.rendering import render
 
 _RUN = 8  # The values that fill one 16-byte store.
 # Work-items across and down a scaling work-group, which reads whole rows or a strip of columns.
-_ALONG_ROWS = 256, 1
+_ALONG_ROWS = 64, 2
 _DOWN_COLUMNS = 4, 256
 
 
@@ -74,7 +74,10 @@ def split_scaled(job: Job, schedule: Schedule) -> Job:
 
     a, row_scales = split(job.a, job.m)
     b, column_scales = split(job.b.transposed, job.n)
-    scales = Vector("row_scales", "row", row_scales), Vector("column_scales", "column", column_scales)
+    scales = (
+        Vector("row_scales", "row", row_scales),
+        Vector("column_scales", "column", column_scales),
+    )
     return replace(job, a=a, b=b.transposed, epilogue=replace(job.epilogue, scales=scales))
 
 

@@ -1,0 +1,130 @@
+"""The contracts of docs/precision.md, on tensor cores."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import gemmgen
+
+UNIT = 2.0**-24
+
+
+@pytest.fixture(params=["hopper", "mma"])
+def family(request, device):
+    if device.limits.nvidia_sm != 90:
+        pytest.skip("needs tensor cores")
+    return request.param
+
+
+def data(kind, m, n, k):
+    rng = np.random.default_rng(k)
+    a, b = rng.standard_normal((m, k), "f4"), rng.standard_normal((k, n), "f4")
+    if kind == "positive":
+        a, b = rng.random((m, k), "f4"), rng.random((k, n), "f4")
+    elif kind == "cancelling":
+        half = k // 2
+        a, b = np.abs(a), np.abs(b)
+        a[:, half : 2 * half], b[half : 2 * half] = a[:, :half], -b[:half]
+    elif kind == "diagonal":
+        b *= np.eye(k, n, dtype="f4")
+    elif kind == "wide":
+        # Narrow enough that the tensor cores do the work, and not the fallback.
+        a, b = (np.ldexp(x, rng.integers(-30, 30, x.shape, np.int8)) for x in (a, b))
+    return a, b
+
+
+def error_of(a, b):
+    """A function that gives a result's worst error, in units of 2^-24 of abs(A) @ abs(B)."""
+    x, y = a.astype("f8"), b.astype("f8")
+    exact, scale = x @ y, np.abs(x) @ np.abs(y) + 1e-300
+    return lambda result: np.max(np.abs(result - exact) / scale) / UNIT
+
+
+@pytest.mark.parametrize("k", [1, 2, 3, 8, 16, 33, 64, 128, 256, 1000, 4096, 65536, 10**6])
+@pytest.mark.parametrize("kind", ["normal", "positive", "cancelling", "diagonal", "wide"])
+def test_full_is_as_accurate_as_fma(device, kind, k):
+    if device.limits.nvidia_sm != 90:
+        pytest.skip("needs tensor cores")
+    side = 1024 if k <= 4096 else 256 if k < 10**6 else 32
+    a, b = data(kind, side, side, k)
+    error = error_of(a, b)
+    plain = error(gemmgen.matmul(a, b, precision="fma"))
+    errors = {name: error(gemmgen.matmul(a, b, family=name)) for name in (None, "hopper", "mma")}
+    print(f"{kind} k={k}: fma {plain:.1f}", *(f"{name} {x:.1f}" for name, x in errors.items()))
+    assert max(errors.values()) <= max(4, 1.5 * plain)
+
+
+def test_full_is_exact_on_permutations_and_integers(family):
+    rng = np.random.default_rng(0)
+    a = data("wide", 512, 512, 512)[0]
+    order = rng.permutation(512)
+    permutation = np.eye(512, dtype="f4")[order]
+    assert_array_equal(gemmgen.matmul(a, np.eye(512, dtype="f4"), family=family), a)
+    assert_array_equal(gemmgen.matmul(permutation, a, family=family), a[order])
+    for a_bits, b_bits, terms in ((24, 0, 1), (12, 12, 1), (15, 0, 512), (8, 7, 512), (17, 4, 8)):
+        x = rng.integers(1 - 2**a_bits, 2**a_bits, (512, 512))
+        y = rng.integers(-(2**b_bits), 2**b_bits + 1, (512, 512)) * (order[:, None] < terms)
+        assert (np.abs(x).astype("f8") @ np.abs(y)).max() < 2**24
+        result = gemmgen.matmul(x.astype("f4"), y.astype("f4"), family=family)
+        assert_array_equal(result, x.astype("f8") @ y)
+
+
+@pytest.mark.parametrize("value", [np.inf, np.nan, 1e-42, 1.2345678e-36, 3.4028235e38])
+@pytest.mark.parametrize("operand", [0, 1])
+def test_full_gives_what_fma_gives_on_extreme_values(family, value, operand):
+    ordinary = data("normal", 300, 520, 260)
+    operands = [x.copy() for x in ordinary]
+    operands[operand][-1, -1] = value
+    old = np.ones((300, 520), "f4")
+    plan = gemmgen.plan(*ordinary, old, beta=2, family=family)
+    before = plan(*ordinary, old.copy())
+    expected = gemmgen.matmul(*operands, old.copy(), beta=2, precision="fma")
+    assert_array_equal(plan(*operands, old.copy()), expected)
+    assert_array_equal(plan(*ordinary, old.copy()), before)
+
+
+@pytest.mark.parametrize("exponent", [-59, 45])
+def test_full_holds_at_the_ends_of_the_range_that_it_splits(family, exponent):
+    rng = np.random.default_rng(0)
+    a, b = (np.ldexp(0.5 + rng.random((512, 512), "f4"), exponent) for _ in "ab")
+    b *= np.eye(512, dtype="f4")
+    assert error_of(a, b)(gemmgen.matmul(a, b, family=family)) <= 4
+
+
+def test_full_runs_without_room_for_its_pieces(device):
+    a, b = (gemmgen.to_device(x) for x in data("normal", 1024, 1024, 1024))
+    plan = gemmgen.plan(a, b, gemmgen.to_device(a.get()), memory_limit=1000)
+    assert plan.profile.portable
+    assert error_of(a.get(), b.get())(plan(a, b, gemmgen.to_device(a.get())).get()) < 30
+
+
+@pytest.mark.parametrize("orders", ["CC", "FF"])
+@pytest.mark.parametrize("kind", ["normal", "diagonal", "growing"])
+def test_high_keeps_22_bits_under_scaling(family, kind, orders):
+    rng = np.random.default_rng(0)
+    a, b = data(kind, 500, 700, 3000)
+    if kind == "growing":  # The first values mislead the guess at each scale.
+        a[:, :2500], b[:2500] = 0, b[:2500] / 1000
+    elif kind == "diagonal":
+        a += np.copysign(np.float32(0.01), a)
+    a = np.asarray(np.ldexp(a, rng.integers(-40, 41, (500, 1), np.int8)), order=orders[0])
+    b = np.asarray(np.ldexp(b, rng.integers(-40, 41, (1, 700), np.int8)), order=orders[1])
+    plan = gemmgen.plan(a, b, precision="high", family=family)
+    assert plan.profile.mode == "high"
+    result = plan(a, b)
+    print(kind, error_of(a, b)(result))
+    assert not np.array_equal(result, gemmgen.matmul(a, b, precision="fma"))
+    assert error_of(a, b)(result) <= (12 if kind == "diagonal" else 4)
+
+
+def test_high_keeps_infinity_and_nan(family):
+    a, b = data("positive", 300, 520, 260)
+    a[3, 259], b[100, 7] = np.inf, np.nan
+    expected = gemmgen.matmul(a, b, precision="fma")
+    assert_array_equal(gemmgen.matmul(a, b, precision="high", family=family), expected)
+
+
+def test_tf32_rounds_to_eleven_bits(family):
+    a, b = data("diagonal", 512, 512, 512)
+    error = error_of(a, b)(gemmgen.matmul(a, b, precision="tf32", family=family))
+    assert 2**12 < error <= 2**14 + 8

@@ -1,0 +1,103 @@
+"""The mma and hopper families. What needs a GPU skips without one."""
+
+import shutil
+
+import ml_dtypes
+import numpy as np
+import pytest
+from helpers import GPU, H100, integers, to_host, view_on_device
+from numpy.testing import assert_array_equal
+from offline_ptx import assemble, ptx_of
+
+import gemmgen
+from gemmgen import Profile
+from gemmgen.elements import float_element
+from gemmgen.families.profile import FAMILIES
+from gemmgen.families.rules import refusals
+from gemmgen.families.scheduling import make_schedule
+from gemmgen.problem import Problem, Shape
+from gemmgen.runtime.geometry import job_of
+
+KERNELS = [
+    ("float16", "hopper:block_n=256,stages=4"),
+    ("bfloat16", "hopper:tile_m=128,block_n=64,alternate=1,stages=5,store_buffers=1"),
+    ("float16", "hopper:consumers=1,block_n=192,split_k=3"),
+    ("float32", "hopper:stages=2"),
+    ("float32", "hopper:stages=2,a_registers=1,split_k=2"),
+    ("float32", "hopper:mode=high,a_registers=1"),
+    ("float32", "hopper:mode=tf32"),
+    ("float16", "mma:tile_m=64,tile_n=64"),
+    ("bfloat16", "mma:warps_m=1,warps_n=4,tile_m=16,tile_n=16,split_k=2"),
+    ("float32", "mma:stages=2"),
+    ("float32", "mma:mode=high"),
+    ("float32", "mma:mode=tf32"),
+    ("float64", "mma:tile_m=64,warps_n=4"),
+    ("float64", "mma:double_k=8,stages=4"),
+]
+
+
+def problem_for(dtype, profile, shape="512", layout="NN"):
+    element = float_element(dtype)
+    return Problem(Shape.parse(shape), element, layout, profile.precision(element))
+
+
+@pytest.mark.skipif(not (shutil.which("clang") and shutil.which("ptxas")), reason="needs ptxas")
+@pytest.mark.parametrize(("dtype", "text"), KERNELS[:1] + KERNELS[2:8] + KERNELS[9:])
+def test_the_kernels_assemble_and_stay_asynchronous(dtype, text, tmp_path):
+    profile = Profile.parse(text)
+    problem = problem_for(dtype, profile, "512x513x512", "TN")
+    assert not refusals(profile, problem, H100)
+    schedule = make_schedule(profile, job_of(problem, "gpu"), H100, fallback=FAMILIES["blocked"]())
+    own = [x for x in schedule.launches if x.kernel.name in ("split", f"gemm_{profile.family}")]
+    for launch in own:
+        report = assemble(ptx_of(launch), tmp_path)
+        assert "serialized" not in report
+
+
+@pytest.mark.parametrize(
+    ("text", "dtype", "precision", "limits", "rule"),
+    [
+        ("mma:stages=2", "float16", "full", GPU, "architecture"),
+        ("hopper:stages=2", "float64", "full", H100, "dtype"),
+        ("hopper:mode=high", "float32", "full", H100, "precision"),
+        ("hopper:mode=tf32", "float32", "high", H100, "precision"),
+        ("mma:", "float16", "fma", H100, "precision"),
+        ("hopper:stages=3", "float32", "full", H100, "local memory"),
+    ],
+)
+def test_refusals(text, dtype, precision, limits, rule):
+    problem = Problem(Shape(512, 512, 512), float_element(dtype), "NN", precision)
+    assert [each.rule for each in refusals(Profile.parse(text), problem, limits)] == [rule]
+
+
+@pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
+@pytest.mark.parametrize(("dtype", "text"), KERNELS)
+def test_every_layout_and_edge(device, dtype, text, orders):
+    profile = Profile.parse(text)
+    problem = problem_for(dtype, profile)
+    if refusals(profile, problem, device.limits):
+        pytest.skip("needs tensor cores")
+    kind = problem.element.dtype
+    for m, n, k in ((2304, 2560, 328), (8, 8, 8), (131, 293, 237)):
+        a, b = integers(m, k, dtype=kind), integers(k, n, dtype=kind)
+        x, y = (
+            gemmgen.to_device(np.asarray(v, order=o)) for v, o in zip((a, b), orders, strict=True)
+        )
+        result = gemmgen.matmul(x, y, profile=profile, precision=problem.precision)
+        assert_array_equal(to_host(result), (a.astype("f4") @ b.astype("f4")).astype(kind))
+
+
+@pytest.mark.parametrize("family", ["hopper", "mma"])
+@pytest.mark.parametrize(
+    ("dtype", "precision"), [(ml_dtypes.bfloat16, "full"), ("f4", "full"), ("f4", "high")]
+)
+def test_batches_views_and_the_epilogue(device, family, dtype, precision):
+    if device.limits.nvidia_sm != 90:
+        pytest.skip("needs tensor cores")
+    a, b = integers(3, 1, 150, 200, dtype=dtype), integers(2, 208, 136, dtype=dtype)
+    c, bias = integers(3, 2, 149, 136), integers(136)
+    x, y = view_on_device(a, a[..., 1:, :]), view_on_device(b, b[:, 8:])
+    options = {"family": family, "precision": precision, "bias": bias, "activation": "relu"}
+    result = gemmgen.matmul(x, y, gemmgen.to_device(c), alpha=2, beta=-1, **options)
+    product = a[..., 1:, :].astype("f4") @ b[:, 8:].astype("f4")
+    assert_array_equal(result.get(), np.maximum(2 * product - c + bias, 0))
