@@ -4,8 +4,9 @@ from gemmgen.device.discovery import devices
 from gemmgen.device.record import Device
 from gemmgen.errors import DatabaseWarning, GemmgenError
 from gemmgen.families.profile import Profile
-from gemmgen.runtime.api import matmul, plan, queue, to_device
+from gemmgen.runtime.api import matmul, plan, prepare, queue, to_device
 from gemmgen.runtime.plan import Plan
+from gemmgen.runtime.recording import record
 from gemmgen.store.records import Winner
 from gemmgen.tuning.api import tune
 
@@ -19,7 +20,9 @@ __all__ = [
     "devices",
     "matmul",
     "plan",
+    "prepare",
     "queue",
+    "record",
     "to_device",
     "tune",
 ]

@@ -22,7 +22,16 @@ class Element:
 
     @property
     def accumulator(self) -> "Element":
-        return FLOAT64 if self == FLOAT64 else FLOAT32
+        return self if self in (FLOAT64, *COMPLEX) else FLOAT32
+
+    @property
+    def real(self) -> "Element":
+        """The type of a complex element's parts, or else the element itself."""
+        return {COMPLEX64: FLOAT32, COMPLEX128: FLOAT64}.get(self, self)
+
+    @property
+    def is_complex(self) -> bool:
+        return self in COMPLEX
 
     def __str__(self) -> str:
         return self.name
@@ -32,10 +41,13 @@ FLOAT16 = Element("float16", 2, "ushort")
 BFLOAT16 = Element("bfloat16", 2, "ushort")
 FLOAT32 = Element("float32", 4, "float")
 FLOAT64 = Element("float64", 8, "double")
+COMPLEX64 = Element("complex64", 8, "float2")
+COMPLEX128 = Element("complex128", 16, "double2")
 UINT16 = Element("uint16", 2, "ushort")
 UINT64 = Element("uint64", 8, "ulong")
 
-FLOATS = (FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
+COMPLEX = (COMPLEX64, COMPLEX128)
+FLOATS = (FLOAT16, BFLOAT16, FLOAT32, FLOAT64, *COMPLEX)
 # Never multiplied, but converted when the other operand is floating.
 _INTEGERS = (
     Element("bool", 1, "uchar"),
@@ -49,7 +61,7 @@ _INTEGERS = (
     UINT64,
 )
 _BY_NAME = {element.name: element for element in FLOATS + _INTEGERS}
-_SHORT_NAMES = {"bf16": "bfloat16"} | {
+_SHORT_NAMES = {"bf16": "bfloat16", "c64": "complex64", "c128": "complex128"} | {
     f"{prefix}{bits}": f"float{bits}" for prefix in ("f", "fp") for bits in (16, 32, 64)
 }
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gemmgen.elements import FLOAT32, Element
 from gemmgen.errors import OptionError, ShapeError
@@ -73,9 +73,21 @@ class Problem:
     def __post_init__(self) -> None:
         require_choice("layout", self.layout, LAYOUTS)
         require_choice("precision", self.precision, PRECISIONS)
-        if self.element != FLOAT32 and self.precision != "fma":
+        if self.element.real != FLOAT32 and self.precision != "fma":
             # Only float32 has cheaper approximations.
             object.__setattr__(self, "precision", "full")
+
+    @property
+    def real(self) -> "Problem":
+        """What the families multiply: a complex row or column counts as two real ones."""
+        if not self.element.is_complex:
+            return self
+        shape = replace(self.shape, m=2 * self.shape.m, n=2 * self.shape.n)
+        return replace(self, shape=shape, element=self.element.real)
+
+    @property
+    def flops(self) -> int:
+        return self.real.shape.flops
 
     @property
     def operand_bytes(self) -> tuple[int, int, int]:

@@ -2,6 +2,7 @@
 
 import csv
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from gemmgen.elements import Element, float_element
@@ -33,6 +34,28 @@ def read_problems(
     if not problems:
         raise ShapeError(f"{path} has no shapes below its header")
     return problems
+
+
+def write_problems(path: Path, calls: Mapping[Problem, int]) -> None:
+    """The products that take the most arithmetic come first."""
+    with path.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow([*_COLUMNS, "calls"])
+        for x in sorted(calls, key=lambda x: -x.flops * calls[x]):
+            sizes = x.shape.batch, x.shape.m, x.shape.n, x.shape.k
+            writer.writerow([*sizes, x.layout, x.element, x.precision, calls[x]])
+
+
+def require_replaceable(path: Path) -> None:
+    """Refuse now, before any work is done, a path that cannot be written or holds other data."""
+    try:
+        with path.open("a+b") as file:
+            file.seek(0)
+            start = file.readline(200)
+    except OSError as error:
+        raise OptionError(f"cannot write {path}: {error.strerror}") from None
+    if start and not start.startswith(",".join(_COLUMNS).encode()):
+        raise OptionError(f"{path} is not an earlier recording, so it was left as it is")
 
 
 def _lines(path: Path) -> list[str]:

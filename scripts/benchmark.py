@@ -18,7 +18,7 @@ from gemmgen.cli.what import What, what_options
 from gemmgen.elements import Element
 from gemmgen.problem import Problem
 from gemmgen.runtime import reference
-from gemmgen.tuning.timing import repeats_for, sample
+from gemmgen.timing import repeats_for, sample
 
 PEERS = ("clblast", "cublas", "numpy")
 SAMPLE_SECONDS = 0.02
@@ -63,19 +63,19 @@ def main(
     ratios: dict[str, list[float]] = {name: [] for name in names}
     for problem in problems:
         shape = problem.shape
-        if shape.flops > most_gflop * 1e9 or min(shape.m, shape.n) < least_side:
+        if problem.flops > most_gflop * 1e9 or min(shape.m, shape.n) < least_side:
             continue
         options = {"precision": problem.precision, "family": what.family, "db": what.db}
         a, b = operands(problem)
         field = entrants(problem, a, b, queue, names, clblast_parameters, host, use_plan, options)
         seconds = race(field, problem, a, b, rounds, SETTLE_SECONDS if on_cpu else 0)
-        line = f"{problem!s:38}{shape.flops / seconds['gemmgen'] / 1e9:10.1f}"
+        line = f"{problem!s:38}{problem.flops / seconds['gemmgen'] / 1e9:10.1f}"
         for name in names:
             best = min((s for who, s in seconds.items() if who.startswith(name)), default=None)
             if best:
                 ratios[name].append(best / seconds["gemmgen"])
             line += (
-                f"{shape.flops / best / 1e9:10.1f}{ratios[name][-1]:7.2f}x" if best else " " * 18
+                f"{problem.flops / best / 1e9:10.1f}{ratios[name][-1]:7.2f}x" if best else " " * 18
             )
         click.echo(line)
     for name, each in ratios.items():
@@ -86,7 +86,8 @@ def main(
 
 @cache
 def pool(element: Element) -> Host:
-    return np.random.default_rng(0).standard_normal(POOL, np.float32).astype(element.dtype)
+    values = np.random.default_rng(0).standard_normal(POOL, np.float32)
+    return (values + 1j * values[::-1] if element.is_complex else values).astype(element.dtype)
 
 
 def operands(problem: Problem) -> tuple[Host, Host]:
@@ -154,7 +155,7 @@ def race(
 def require_right(name: str, result: Host, problem: Problem, a: Host, b: Host) -> None:
     shape = problem.shape
     rows, columns = (np.linspace(0, side - 1, 16).astype(int) for side in (shape.m, shape.n))
-    left, right = a[..., rows, :].astype(np.float64), b[..., columns].astype(np.float64)
+    left, right = reference.widened(a[..., rows, :]), reference.widened(b[..., columns])
     error = reference.relative_error(problem.element, problem.precision, shape.k)
     if name == "cublas" and problem.element.size == 2:
         error += 2**-10  # It may add its partial sums in 16 bits.

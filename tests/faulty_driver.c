@@ -7,8 +7,11 @@
  *   FAULTY_SILENT_ITEMS  pretend to launch larger work-groups
  *   FAULTY_LOCAL         refuse to launch kernels with more local memory
  *   FAULTY_ALLOCATION    refuse to create larger buffers
- *   FAULTY_HANG, FAULTY_EXIT, FAULTY_SKIP, FAULTY_REFUSE
- *                        hang, exit, do nothing or fail the build where the source has this text
+ *   FAULTY_REPORTED_ALLOCATION  the same, but say so beforehand
+ *   FAULTY_LATE_ALLOCATION      create them, but refuse to launch with them
+ *   FAULTY_HANG, FAULTY_EXIT, FAULTY_SKIP, FAULTY_POISON, FAULTY_REFUSE
+ *                        hang, exit, do nothing, fail from then on, or fail the build, where the
+ *                        source has this text
  *   FAULTY_LOG           append a line to this file for each build and each fault
  */
 #define CL_TARGET_OPENCL_VERSION 300
@@ -20,6 +23,7 @@
 
 static struct _cl_icd_dispatch layer;
 static const struct _cl_icd_dispatch *real;
+static int poisoned;
 
 static void note(const char *what)
 {
@@ -84,6 +88,8 @@ static cl_int device_info(cl_device_id device, cl_device_info what, size_t size,
 {
     if (getenv("FAULTY_DRIVER") && what == CL_DRIVER_VERSION)
         TEXT(getenv("FAULTY_DRIVER"));
+    if (getenv("FAULTY_REPORTED_ALLOCATION") && what == CL_DEVICE_MAX_MEM_ALLOC_SIZE)
+        VALUE(cl_ulong, atol(getenv("FAULTY_REPORTED_ALLOCATION")));
     if (getenv("FAULTY_NAME"))
         switch (what) {
         case CL_DEVICE_NAME: TEXT(getenv("FAULTY_NAME"));
@@ -135,10 +141,28 @@ static cl_int build_info(cl_program program, cl_device_id device, cl_program_bui
     return real->clGetProgramBuildInfo(program, device, what, size, out, size_out);
 }
 
+static cl_kernel overdrawn;
+
+static cl_int set_argument(cl_kernel kernel, cl_uint index, size_t size, const void *value)
+{
+    /* With 32-bit indices and float scalars, only buffers are as large as a pointer. */
+    size_t bytes = 0;
+    if (size == sizeof(cl_mem) && value && *(cl_mem *)value)
+        real->clGetMemObjectInfo(*(cl_mem *)value, CL_MEM_SIZE, sizeof bytes, &bytes, NULL);
+    if (exceeds(bytes, "FAULTY_LATE_ALLOCATION"))
+        overdrawn = kernel;
+    return real->clSetKernelArg(kernel, index, size, value);
+}
+
 static cl_int launch(cl_command_queue queue, cl_kernel kernel, cl_uint axes, const size_t *offset,
                      const size_t *global, const size_t *local, cl_uint waits,
                      const cl_event *wait_for, cl_event *event)
 {
+    if (kernel == overdrawn) {
+        overdrawn = NULL;
+        note("refused allocation");
+        return CL_MEM_OBJECT_ALLOCATION_FAILURE;
+    }
     size_t items = 1;
     for (cl_uint axis = 0; local && axis < axes; axis++)
         items *= local[axis];
@@ -147,7 +171,8 @@ static cl_int launch(cl_command_queue queue, cl_kernel kernel, cl_uint axes, con
     real->clGetKernelInfo(kernel, CL_KERNEL_PROGRAM, sizeof program, &program, NULL);
     real->clGetKernelWorkGroupInfo(kernel, NULL, CL_KERNEL_LOCAL_MEM_SIZE, sizeof local_bytes,
                                    &local_bytes, NULL);
-    if (exceeds(items, "FAULTY_ITEMS") || exceeds(local_bytes, "FAULTY_LOCAL")) {
+    poisoned |= mentions(program, "FAULTY_POISON");
+    if (poisoned || exceeds(items, "FAULTY_ITEMS") || exceeds(local_bytes, "FAULTY_LOCAL")) {
         note("refused launch");
         return CL_OUT_OF_RESOURCES;
     }
@@ -170,7 +195,7 @@ static cl_int launch(cl_command_queue queue, cl_kernel kernel, cl_uint axes, con
 static cl_mem create_buffer(cl_context context, cl_mem_flags flags, size_t size, void *host,
                             cl_int *error)
 {
-    if (!exceeds(size, "FAULTY_ALLOCATION"))
+    if (!poisoned && !exceeds(size, "FAULTY_ALLOCATION") && !exceeds(size, "FAULTY_REPORTED_ALLOCATION"))
         return real->clCreateBuffer(context, flags, size, host, error);
     note("refused allocation");
     *error = CL_MEM_OBJECT_ALLOCATION_FAILURE;
@@ -208,6 +233,8 @@ cl_int clInitLayer(cl_uint count, const struct _cl_icd_dispatch *target, cl_uint
         layer.clGetExtensionFunctionAddressForPlatform = NULL;
         layer.clGetMemObjectInfo = memory_info;
     }
+    if (getenv("FAULTY_LATE_ALLOCATION"))
+        layer.clSetKernelArg = set_argument;
     layer.clGetDeviceIDs = device_ids;
     layer.clGetPlatformInfo = platform_info;
     layer.clGetDeviceInfo = device_info;

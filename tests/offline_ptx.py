@@ -6,7 +6,8 @@ import subprocess
 # Stand-ins for the OpenCL built-ins that NVIDIA's driver would link in.
 BUILT_INS = """
 #define asm __asm__
-#define get_local_id(axis) ((size_t)(axis ? __nvvm_read_ptx_sreg_tid_y() : __nvvm_read_ptx_sreg_tid_x()))
+#define THREAD(axis) (axis ? __nvvm_read_ptx_sreg_tid_y() : __nvvm_read_ptx_sreg_tid_x())
+#define get_local_id(axis) ((size_t)THREAD(axis))
 #define get_group_id(axis) ((size_t)__nvvm_read_ptx_sreg_ctaid_x())
 #define get_num_groups(axis) ((size_t)__nvvm_read_ptx_sreg_nctaid_x())
 #define get_global_id(axis) (get_group_id(0) * __nvvm_read_ptx_sreg_ntid_x() + get_local_id(0))

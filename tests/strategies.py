@@ -1,13 +1,17 @@
+from dataclasses import replace
+
 import numpy as np
 from helpers import integers
 from hypothesis import strategies as st
 
 from gemmgen.families.blocked import Blocked
+from gemmgen.families.packed import Packed
 
 blocked_profiles = st.builds(
     Blocked,
     items_m=st.sampled_from([4, 1, 2, 3, 8]),
     items_n=st.sampled_from([4, 1, 2, 6, 8]),
+    items_k=st.sampled_from([1, 1, 2, 4]),
     tile_m=st.sampled_from([4, 1, 2, 3]),
     tile_n=st.sampled_from([4, 1, 2, 6, 8]),
     block_k=st.sampled_from([8, 1, 3, 4, 16]),
@@ -22,7 +26,22 @@ blocked_profiles = st.builds(
     lanes_n=st.sampled_from([2, 1, 64]),
     band=st.sampled_from([2, 1, 4]),
     split_k=st.sampled_from([1, 1, 2, 5]),
-).map(Blocked.simplified)
+).map(lambda x: replace(x, block_k=x.block_k * x.items_k).simplified())
+
+packed_profiles = st.builds(
+    Packed,
+    tile_m=st.sampled_from([6, 1, 3, 4]),
+    tile_vectors=st.sampled_from([2, 1, 3]),
+    vector=st.sampled_from([8, 2, 4, 16]),
+    block_m=st.sampled_from([12, 1, 1024]),
+    block_n=st.sampled_from([32, 1, 256]),
+    block_k=st.sampled_from([16, 1, 5, 256]),
+    unroll_k=st.sampled_from([1, 2]),
+    pack_a=st.sampled_from([1, 0]),
+    pack_b=st.sampled_from([1, 0]),
+    prefetch=st.sampled_from([0, 1]),
+    split_k=st.sampled_from([1, 1, 3]),
+)
 
 
 @st.composite

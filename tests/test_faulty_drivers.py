@@ -5,12 +5,17 @@ import math
 import sqlite3
 import time
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 from helpers import MULTIPLY, command, python
 
 from gemmgen import Profile
+from gemmgen.device.described import DESCRIBED
+from gemmgen.families.blocked import Blocked
+from gemmgen.families.defaults import default_profiles
+from gemmgen.problem import Problem, Shape
 from gemmgen.store.reader import read
 
 WITH_HELPERS = """
@@ -71,6 +76,12 @@ def test_a_kernel_that_keeps_killing_the_process_is_skipped(faulty):
     assert [python(MULTIPLY, env=env, check=False).returncode for _ in range(3)] == [7, 7, 0]
 
 
+def test_a_kernel_that_poisons_its_context_is_skipped_at_the_next_start(faulty):
+    env = faulty(name="Mystery 9", poison="buffers=2")
+    assert "Start the program again" in python(MULTIPLY, env=env, check=False).stderr
+    assert "buffers=1" in python(MULTIPLY, env=env).stdout
+
+
 def test_the_binary_cache_mends_itself_and_is_optional(faulty, driver_log, tmp_path):
     python(MULTIPLY, env=faulty())
     for binary in (tmp_path / "cache").glob("*.bin"):
@@ -102,12 +113,10 @@ def test_a_driver_update_that_breaks_the_winner(faulty, db):
 
 
 def test_tuning_outlasts_candidates_that_hang_exit_or_write_nothing(faulty, db):
-    env = faulty(
-        name="Mystery 9",
-        hang="items_m=8,items_n=8,tile_m=4,tile_n=4,block_k=16",
-        exit="items_m=8,items_n=16,tile_m=4",
-        skip="tile_m=2",
-    )
+    limits = replace(DESCRIBED[0].limits, work_items=128)
+    first_tried = default_profiles(Blocked, Problem(Shape(64, 64, 64)), limits)
+    hang, leave, skip = (str(profile).partition("split_k")[0] for profile in first_tried[:3])
+    env = faulty(name="Mystery 9", hang=hang, exit=leave, skip=skip)
     start = time.monotonic()
     command(*TUNE, "--budget", 15, "--db", db, env=env)
     assert time.monotonic() - start < 15 + 10

@@ -171,6 +171,14 @@ def test_bias_and_activation(name, function, order):
     assert_allclose(out, expected, rtol=1e-5, atol=1e-6)
 
 
+def test_gelu_of_a_16_bit_result_is_right_to_its_last_bit():
+    x = np.arange(2**16, dtype="u2").view("f2")
+    x = x[np.isfinite(x)]
+    exact = np.array([v * math.erfc(-v / math.sqrt(2)) / 2 for v in x.astype(float)])
+    result = gemmgen.matmul(np.ones((1, 1), "f2"), x[None], activation="gelu")[0]
+    assert (np.abs(result - exact) <= np.maximum(np.abs(exact) * 2**-11, 2**-25) * 1.1).all()
+
+
 def test_infinity_and_nan_stay_in_their_rows_and_columns():
     a, b = integers(33, 21), integers(21, 41)
     a[32, 20], b[3, 40] = np.inf, np.nan

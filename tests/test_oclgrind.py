@@ -34,9 +34,11 @@ def under_oclgrind(tmp_path, profiles, *options):
 
 
 def test_sampled_profiles_leave_an_empty_log(tmp_path):
-    profiles = ["1,4,32,4,4,4,4,1,0"]
+    packed = "packed:tile_m=2,tile_vectors=1,block_k=5,"
+    profiles = ["1,4,32,4,4,4,4,1,0", packed + "pack_a=1", packed + "dots=1", packed + "pack_b=0"]
+    profiles += [packed + "pack_b=0"]
 
-    @settings(max_examples=13)
+    @settings(max_examples=11)
     @given(blocked_profiles)
     def collect(profile):
         profiles.append(profile)

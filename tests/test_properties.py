@@ -1,25 +1,28 @@
 """Seeded properties over profiles, shapes and strides, on real kernels."""
 
 import numpy as np
+import pytest
 from helpers import integers, to_host, view_on_device
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
-from strategies import blocked_profiles, views
+from strategies import blocked_profiles, packed_profiles, views
 
 import gemmgen
 
 sides = st.sampled_from([17, 1, 2, 5, 32, 47, 70])
 
 
-@given(blocked_profiles)
+@given(blocked_profiles | packed_profiles)
 def test_a_profiles_text_round_trips(profile):
     assert gemmgen.Profile.parse(str(profile)) == profile
 
 
-@settings(max_examples=20)
-@given(blocked_profiles, sides, sides, sides, st.sampled_from(["f4", "f8", "f2"]), st.data())
-def test_any_profile_is_right(profile, m, n, k, dtype, data):
+@pytest.mark.parametrize("profiles", [blocked_profiles, packed_profiles], ids=["blocked", "packed"])
+@settings(max_examples=16)
+@given(sides, sides, sides, st.sampled_from(["f4", "f8", "f2"]), st.data())
+def test_any_profile_is_right(profiles, m, n, k, dtype, data):
+    profile = data.draw(profiles)
     a, b = (
         np.asarray(integers(*shape, dtype=dtype), order=data.draw(st.sampled_from("CF")))
         for shape in ((m, k), (k, n))

@@ -44,7 +44,7 @@ def wait_for_trials(db, count):
 def test_the_search_proposes_only_new_valid_profiles_and_improves():
     problem = Problem(Shape(1024, 1024, 1024))
     start = default_profiles(Blocked, problem, GPU)[0]
-    search = Search(Blocked, problem, GPU, [start], seed=0)
+    search = Search(Blocked, problem, GPU)
 
     def score(profile):
         return 1 + abs(profile.pad - 1) + abs(math.log2(profile.block_k / 32))
@@ -68,7 +68,7 @@ def test_tune_replaces_a_slow_winner_and_matmul_uses_the_new_one(db, device):
     (winner,) = gemmgen.tune(shapes=[(200, 300, 100)], family="blocked", budget=8, db=db)
     assert winner.measured
     assert winner.profile != slow.profile
-    assert trials(db)[0][:2] == (str(slow.profile), "stored")
+    assert (str(slow.profile), "stored", 200) in trials(db)
     plan = gemmgen.plan(a, b, db=db)
     assert (plan.profile, plan.origin, plan.database) == (winner.profile, "device", db)
     assert np.array_equal(plan(a, b), a @ b)

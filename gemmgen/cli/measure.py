@@ -36,7 +36,7 @@ def bench(what: What, as_json: bool) -> None:
             [
                 target_columns(problem, choice.profile.family)
                 | {"profile": str(choice.profile), "origin": choice.origin, "seconds": seconds}
-                | {"gflops": problem.shape.flops / seconds / 1e9}
+                | {"gflops": problem.flops / seconds / 1e9}
                 for problem, choice, seconds in results
             ]
         )
@@ -48,7 +48,7 @@ def bench(what: What, as_json: bool) -> None:
             (
                 x,
                 f"{seconds * 1e3:.3f}",
-                speed(x.shape.flops, seconds),
+                speed(x.flops, seconds),
                 choice.origin,
                 choice.profile,
             )

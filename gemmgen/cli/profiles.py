@@ -26,6 +26,7 @@ def check(text: str, what: What, as_json: bool) -> None:
     problems = (
         problems if what.has_shapes else [x for x in problems if x.shape == problems[0].shape]
     )
+    problems = [problem.real for problem in problems]
     limits = Catalogue(device, what.db).limits(profile.family)
     reasons = list(dict.fromkeys(r for x in problems for r in refusals(profile, x, limits)))
     items = math.prod(profile.local_size)

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import click
 import rich.progress
@@ -12,7 +13,7 @@ from gemmgen.cli.output import json_option, notice, print_json, print_table, spe
 from gemmgen.cli.what import What, what_options
 from gemmgen.store.files import file_to_write
 from gemmgen.store.records import Trial
-from gemmgen.tuning.api import DEFAULT_BUDGET
+from gemmgen.tuning.api import DEFAULT_BUDGET, each_device
 from gemmgen.tuning.progress import Outcome, Progress
 from gemmgen.tuning.targets import Target
 
@@ -24,24 +25,29 @@ _INTERRUPTED = 130
 @click.option(
     "--budget", type=float, default=DEFAULT_BUDGET, show_default=True, help="Seconds in all."
 )
+@click.option("--storage", metavar="URL", help="An Optuna storage to share with other tuners.")
 @json_option
-def tune(what: What, budget: float, as_json: bool) -> None:
-    """Search for the fastest kernels and store them."""
+def tune(what: What, budget: float, storage: str | None, as_json: bool) -> None:
+    """Search for the fastest kernels and store them. --device all tunes each distinct device."""
     from gemmgen.tuning.tuner import tune_device  # Optuna is slow to load.
 
-    device, problems = what.resolve()
-    path = file_to_write(what.db)
+    work = [replace(what, device=each).resolve() for each in each_device(what.device)]
+    path, share = file_to_write(what.db), budget / len(work)
+    outcomes: list[Outcome] = []
     try:
-        with _display(budget) as display:
-            outcomes = tune_device(device, problems, what.family, budget, what.db, display)
+        for device, problems in work:
+            with _display(share) as display:
+                outcomes += tune_device(
+                    device, problems, what.family, share, what.db, display, storage
+                )
+            notice(f"Stored for {device} in {path}")
     except KeyboardInterrupt:
         notice(f"Interrupted. Every trial is kept in {path}; the same command resumes.")
         raise SystemExit(_INTERRUPTED) from None
-    notice(f"Stored for {device} in {path}")
     if as_json:
         print_json([winner_json(x.winner) | {"seconds_before": x.before} for x in outcomes])
     else:
-        headers = ("problem", "trials", "GFLOP/s before", "after", "gain", "profile")
+        headers = ("device", "problem", "trials", "GFLOP/s before", "after", "gain", "profile")
         print_table(headers, map(_row, outcomes))
 
 
@@ -50,7 +56,8 @@ def _row(outcome: Outcome) -> list[object]:
     flops = winner.problem.shape.flops
     gain = f"{before / winner.seconds:.2f}x" if before and winner.seconds else "-"
     after = speed(flops, winner.seconds, "unmeasured")
-    return [winner.problem, outcome.trials, speed(flops, before), after, gain, winner.profile]
+    speeds = speed(flops, before), after, gain
+    return [winner.device, winner.problem, outcome.trials, *speeds, winner.profile]
 
 
 class _Display(Progress):

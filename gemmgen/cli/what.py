@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from gemmgen.device.record import Device
+from gemmgen.device.selection import DeviceSpec
 from gemmgen.elements import FLOAT32, float_element
 from gemmgen.families.profile import FAMILIES
 from gemmgen.problem import LAYOUTS, PRECISIONS, Problem
@@ -43,7 +44,7 @@ _OPTIONS = (
 
 @dataclass(frozen=True)
 class What:
-    device_name: str | None
+    device: DeviceSpec
     dtypes: tuple[str, ...]
     shapes: tuple[str, ...]
     shapes_file: Path | None
@@ -62,7 +63,7 @@ class What:
             elements = [float_element(dtype) for dtype in self.dtypes] or [FLOAT32]
             layouts = list(self.layouts) or ["NN"]
             shapes += read_problems(self.shapes_file, elements, layouts, self.precision)
-        return resolve(self.device_name, shapes or None, self.dtypes, self.layouts, self.precision)
+        return resolve(self.device, shapes or None, self.dtypes, self.layouts, self.precision)
 
 
 def what_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -20,6 +20,7 @@ _RV710 = Limits(
     vector_width=4,
     float64=False,
     short_stores=False,
+    watchdog=True,
 )
 
 DESCRIBED = (Device(None, "ATI RV710", identify("", "AMD", "ATI RV710", _RV710), _RV710, ""),)

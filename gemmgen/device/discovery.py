@@ -110,8 +110,11 @@ def _limits(device: cl.Device) -> Limits:
         allocation_bytes=_query(device, "max_mem_alloc_size", global_bytes // 4),
         argument_bytes=_query(device, "max_parameter_size", 256),
         address_bits=_query(device, "address_bits", 32),
+        cache_bytes=_query(device, "global_mem_cache_size", 0),
         vector_width=_query(device, width, 1),
         float64="cl_khr_fp64" in extensions,
         short_stores=opencl > (1, 0) or "cl_khr_byte_addressable_store" in extensions,
+        # Only NVIDIA's driver says whether the GPU also drives a display.
+        watchdog=bool(_query(device, "kernel_exec_timeout_nv", 0)) if nvidia_sm else kind == "gpu",
         nvidia_sm=nvidia_sm,
     )

@@ -23,9 +23,11 @@ class Limits:
     allocation_bytes: int
     argument_bytes: int
     address_bits: int
+    cache_bytes: int = 0  # What the driver calls the global memory cache.
     vector_width: int  # In floats.
     float64: bool
     short_stores: bool  # Whether a kernel may write fewer than four bytes.
+    watchdog: bool = False  # Whether the system may reset the device during a long launch.
     nvidia_sm: int = 0  # Compute capability, as 90 for 9.0, under NVIDIA's own driver.
 
     def comparable(self, other: "Limits") -> bool:

@@ -42,7 +42,7 @@ def strongest(element: Element = FLOAT32) -> Device:
 
 
 def supports(device: Device, element: Element) -> bool:
-    if element == FLOAT64:
+    if element.real == FLOAT64:
         return device.limits.float64
     return element.size >= 4 or device.limits.short_stores
 

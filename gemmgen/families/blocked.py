@@ -8,15 +8,40 @@ from typing import ClassVar, Self
 from gemmgen.arithmetic import ceil_div, floor_power_of_two, powers_of_two
 from gemmgen.device.limits import Limits
 from gemmgen.elements import FLOAT64, Element
-from gemmgen.families.contract import Variant, block_count, gemm_arguments
+from gemmgen.families.contract import add_group_per_block
 from gemmgen.families.job import Job
-from gemmgen.families.launch import Kernel, Launch, Schedule
+from gemmgen.families.launch import Schedule
 from gemmgen.families.profile import Profile, Refusal, Space, between, one_of
-from gemmgen.families.rendering import render
 from gemmgen.problem import Problem
 
 # Larger work-groups leave too few registers for a useful tile.
 MOST_USEFUL_ITEMS = 512
+
+# First guesses for a GPU: work-items along m, n and k; the tile; block_k.
+_SMALL_TILES = (
+    (16, 16, 1, 4, 4, 16),
+    (8, 8, 1, 4, 4, 16),
+    (8, 8, 4, 4, 4, 32),
+    (8, 4, 8, 4, 4, 64),
+    (4, 8, 8, 4, 4, 64),
+    (4, 4, 16, 4, 4, 128),
+    (1, 8, 16, 8, 4, 64),
+    (1, 8, 32, 4, 4, 128),
+    (1, 4, 64, 4, 4, 256),
+    (1, 8, 32, 1, 4, 128),
+    (1, 2, 128, 1, 4, 512),
+    (4, 4, 2, 2, 2, 16),
+)
+# These need up to 255 registers, which not every vendor's compiler hands out.
+_LARGE_TILES = (
+    (8, 16, 1, 16, 8, 8),
+    (16, 16, 1, 8, 8, 8),
+    (8, 16, 1, 8, 8, 16),
+    (8, 8, 2, 8, 8, 16),
+    (4, 16, 2, 8, 8, 16),
+    (4, 8, 4, 8, 8, 32),
+    (2, 16, 4, 8, 4, 32),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,6 +126,7 @@ class Blocked(Profile):
 
     items_m: int = between(1, 4096, default=8)
     items_n: int = between(1, 4096, default=8)
+    items_k: int = between(1, 1024, default=1)
     tile_m: int = between(1, 256, default=4)
     tile_n: int = between(1, 256, default=4)
     block_k: int = between(1, 4096, default=16)
@@ -123,14 +149,15 @@ class Blocked(Profile):
     def space(cls, problem: Problem, limits: Limits) -> Space:
         most_items = min(limits.work_items, MOST_USEFUL_ITEMS)
         # A GPU runs at least 32 work-items in step, if its driver lets it.
-        least_items = 4 if limits.kind == "gpu" and most_items >= 64 else 1
+        least_items = 2 if limits.kind == "gpu" and most_items >= 64 else 1
         shape = problem.shape
         return {
             "items_m": powers_of_two(least_items if shape.m > 16 else 1, min(most_items, 64)),
             "items_n": powers_of_two(least_items if shape.n > 16 else 1, min(most_items, 64)),
+            "items_k": powers_of_two(1, min(most_items, 128) if limits.kind == "gpu" else 1),
             "tile_m": powers_of_two(1, min(16, 2 * shape.m - 1)),
             "tile_n": powers_of_two(1, min(16, 2 * shape.n - 1)),
-            "block_k": (4, 8, 16, 32, 64),
+            "block_k": (4, 8, 16, 32, 64, 128, 256, 512),
             "unroll_k": (1, 2, 4, 8, 16, 32),
             "vector": (1, 2, 4, 8, 16) if limits.kind == "cpu" else (1, 2, 4),
             "a_local": (0, 1),
@@ -152,23 +179,21 @@ class Blocked(Profile):
             return
         vector = 2 if problem.element == FLOAT64 else 4
         staged = cls(vector=vector, pad=vector, transpose_a=1, buffers=2, lanes_n=8, band=8)
-        grids = [(16, 16, 4, 4, 16), (8, 16, 4, 4, 16), (8, 8, 4, 4, 16), (8, 8, 2, 2, 32)]
-        if limits.nvidia_sm:
-            # These need up to 255 registers, which not every vendor's compiler hands out.
-            large = [(16, 16, 8, 8, 8), (8, 16, 8, 8, 8), (16, 16, 8, 8, 16), (8, 16, 8, 8, 16)]
-            grids = [(8, 16, 16, 8, 8), (16, 8, 8, 16, 8), *large, (8, 16, 8, 4, 16), *grids]
-        for items_m, items_n, tile_m, tile_n, block_k in grids:
-            while items_m * items_n > limits.work_items:
-                items_m, items_n = sorted((items_m, items_n))
-                items_n //= 2
+        for sizes in (*(_LARGE_TILES if limits.nvidia_sm else ()), *_SMALL_TILES):
+            *items, tile_m, tile_n, block_k = sizes
+            while math.prod(items) > limits.work_items:
+                items[items.index(max(items))] //= 2
+            items_m, items_n, items_k = items
             yield replace(
                 staged,
                 items_m=items_m,
                 items_n=items_n,
+                items_k=items_k,
                 tile_m=tile_m,
                 tile_n=tile_n,
                 block_k=block_k,
-                unroll_k=block_k,
+                unroll_k=min(block_k, 16),
+                look_ahead=int(tile_m * tile_n * problem.element.size >= 512),
             ).simplified()
 
     @property
@@ -179,7 +204,7 @@ class Blocked(Profile):
             items=self.items_m,
             tile=self.tile_m,
             block_k=self.block_k,
-            group_items=self.items_m * self.items_n,
+            group_items=math.prod(self.local_size),
             vector=self.vector,
             local=bool(self.a_local),
             local_row_per_k=bool(self.transpose_a),
@@ -202,7 +227,7 @@ class Blocked(Profile):
 
     @property
     def local_size(self) -> tuple[int, ...]:
-        return self.items_n, self.items_m
+        return self.items_n, self.items_m * self.items_k
 
     @property
     def lanes(self) -> int:
@@ -216,7 +241,8 @@ class Blocked(Profile):
 
     def local_bytes(self, element: Element) -> int:
         elements = sum(route.local_elements for route in self.routes)
-        return self.buffers * elements * element.accumulator.size
+        slices = self.items_k * math.prod(self.block) if self.items_k > 1 else 0
+        return (self.buffers * elements + slices) * element.accumulator.size
 
     def private_bytes(self, element: Element) -> int:
         values = self.tile_m * self.tile_n + self.tile_m + self.tile_n
@@ -226,15 +252,15 @@ class Blocked(Profile):
         return values * element.accumulator.size
 
     def own_refusals(self, problem: Problem, limits: Limits) -> Iterator[Refusal]:
-        if self.block_k % self.unroll_k:
-            need = f"block_k to be a multiple of unroll_k = {self.unroll_k}"
+        if self.block_k % (turn := self.unroll_k * self.items_k):
+            need = f"block_k to be a multiple of unroll_k * items_k = {turn}"
             yield Refusal("unrolling", need, f"block_k = {self.block_k}")
 
     def simplified(self) -> Self:
         staged = self.a_local or self.b_local
         return replace(
             self,
-            unroll_k=math.gcd(self.unroll_k, self.block_k),
+            unroll_k=math.gcd(self.unroll_k, max(self.block_k // self.items_k, 1)),
             lanes_n=self.lanes,
             transpose_a=self.transpose_a if self.a_local else 0,
             look_ahead=int(self.looks_ahead),
@@ -244,18 +270,9 @@ class Blocked(Profile):
 
     def add_launches(self, job: Job, schedule: Schedule) -> None:
         a, b = self.routes
-        arguments = gemm_arguments(job)
-        source = render(
-            "blocked/gemm",
-            arguments,
-            profile=replace(self, split_k=1),
-            variant=Variant.of(job),
-            a=replace(a, k_contiguous=job.a.order == "N"),
-            b=replace(b, k_contiguous=job.b.order == "T"),
-        )
-        global_size = (block_count(job, *self.block) * self.items_n, self.items_m)
-        kernel = Kernel("gemm_blocked", source)
-        schedule.launches.append(Launch(kernel, tuple(arguments), global_size, self.local_size))
+        a = replace(a, k_contiguous=job.a.order == "N")
+        b = replace(b, k_contiguous=job.b.order == "T")
+        add_group_per_block(schedule, job, self, "blocked", a=a, b=b)
 
 
 def ladder() -> Iterator[Blocked]:

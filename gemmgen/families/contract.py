@@ -3,14 +3,18 @@
 templates/shared/contract.cl.j2 is the other half.
 """
 
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gemmgen.arithmetic import ceil_div
 from gemmgen.elements import Element
-from gemmgen.families.job import Form, Guard, Job, Matrix
-from gemmgen.families.launch import Argument
+from gemmgen.families import watchdog
+from gemmgen.families.job import TEMPORARIES, Form, Guard, Job, Matrix
+from gemmgen.families.launch import Argument, Kernel, Launch, Schedule
+from gemmgen.families.profile import Profile
+from gemmgen.families.rendering import render
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ class Variant:
         epilogue = job.epilogue
         forms = {v: VectorForm(v.name, v.axis, v.values.form) for v in epilogue.vectors}
         return cls(
-            real=job.element.accumulator,
+            real=job.element.real.accumulator,
             wide=job.wide,
             batch_axes=len(job.batch),
             a=job.a.form,
@@ -63,6 +67,27 @@ def block_count(job: Job, block_m: int, block_n: int) -> int:
     return ceil_div(job.m, block_m) * ceil_div(job.n, block_n) * job.parts * job.products
 
 
+def add_group_per_block(
+    schedule: Schedule, job: Job, profile: Profile, template: str, **context: Hashable
+) -> None:
+    """Launch a work-group for each block, in as many launches as a watchdog calls for."""
+    arguments = gemm_arguments(job)
+    source = render(
+        f"{template}/gemm",
+        [*arguments, *sizes(first_block=0)],
+        profile=replace(profile, split_k=1),
+        variant=Variant.of(job),
+        **context,
+    )
+    kernel, local_size = Kernel(f"gemm_{template}", source), profile.local_size
+    blocks = block_count(job, *profile.block)
+    at_once = watchdog.blocks_in_a_launch(profile, job.k_part or job.k, schedule.limits)
+    for first in range(0, blocks, at_once):
+        global_size = (min(at_once, blocks - first) * local_size[0], *local_size[1:])
+        own = (*arguments, *sizes(first_block=first))
+        schedule.launches.append(Launch(kernel, own, global_size, local_size))
+
+
 def gemm_arguments(job: Job) -> list[Argument]:
     return [
         *sizes(m=job.m, n=job.n, k=job.k, k_part=job.k_part or job.k, parts=job.parts),
@@ -79,12 +104,13 @@ def output_arguments(job: Job) -> list[Argument]:
         *batch_arguments(job.batch),
         *matrix_arguments("c", job.c, job.wide, written=True),
     ]
+    scalar = "const complex_t" if job.element.is_complex else "const real"
     if job.epilogue.alpha:
-        arguments.append(Argument("const real", "alpha", slot="alpha"))
+        arguments.append(Argument(scalar, "alpha", slot="alpha"))
     else:
-        arguments.append(Argument("const real", "alpha", job.element.accumulator.dtype.type(1)))
+        arguments.append(Argument(scalar, "alpha", job.element.accumulator.dtype.type(1)))
     if job.epilogue.beta:
-        arguments.append(Argument("const real", "beta", slot="beta"))
+        arguments.append(Argument(scalar, "beta", slot="beta"))
     for vector in job.epilogue.vectors:
         arguments += matrix_arguments(vector.name, vector.values, job.wide, one_row=True)
     return arguments + guard_arguments(job.guard)
@@ -94,7 +120,7 @@ def guard_arguments(guard: Guard | None) -> list[Argument]:
     if guard is None:
         return []
     return [
-        Argument("__global ulong *", "flag", slot="workspace"),
+        Argument("__global ulong *", "flag", slot=guard.flag.buffer),
         Argument("const ulong", "flag_offset", np.uint64(guard.flag.offset)),
         Argument("const ulong", "ticket", slot="ticket"),
     ]
@@ -110,7 +136,7 @@ def matrix_arguments(
 ) -> list[Argument]:
     pointer = f"{'' if written else 'const '}__global {matrix.element.storage} *restrict"
     arguments = [Argument(pointer, name, slot=matrix.buffer)]
-    if matrix.buffer == "workspace":
+    if matrix.buffer in TEMPORARIES:
         arguments.append(index(f"{name}_offset", matrix.offset, wide))
     else:
         arguments.append(

@@ -9,7 +9,6 @@ from gemmgen.families.profile import Profile
 from gemmgen.problem import Problem
 
 # All costs are in multiply-adds of one compute unit.
-_LOAD = 16
 _STORE = 32
 _PARTIAL_SUM = 40  # Written, then read back.
 _BYTE = 10  # To or from main memory.
@@ -29,7 +28,9 @@ def cost(profile: Profile, problem: Problem, limits: Limits) -> float:
     if limits.kind == "gpu":
         items = min(_SATURATING_ITEMS, limits.work_items) // math.prod(profile.local_size)
         turns = max(turns, items)
-    per_k = block_m * block_n / profile.speedup(problem.element) + _LOAD * (block_m + block_n)
+    per_k = block_m * block_n / profile.speedup(problem.element) + profile.load_cost * (
+        block_m + block_n
+    )
     total = _LAUNCH + turns * (per_k * k_part + _STORE * block_m * block_n)
     total += sum(_LAUNCH + _BYTE * size / limits.compute_units for size in profile.passes(problem))
     if profile.split_k > 1:
@@ -44,6 +45,10 @@ def useful_splits(problem: Problem) -> tuple[int, ...]:
     return tuple(sorted({*powers, *(3 * power for power in powers if 3 * power <= most)}))
 
 
-def with_best_split(profile: Profile, problem: Problem, limits: Limits) -> Profile:
+def ranked_splits(profile: Profile, problem: Problem, limits: Limits) -> list[Profile]:
     splits = (replace(profile, split_k=parts) for parts in useful_splits(problem))
-    return min(splits, key=lambda split: cost(split, problem, limits))
+    return sorted(splits, key=lambda split: cost(split, problem, limits))
+
+
+def with_best_split(profile: Profile, problem: Problem, limits: Limits) -> Profile:
+    return ranked_splits(profile, problem, limits)[0]

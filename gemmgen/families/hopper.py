@@ -36,7 +36,6 @@ class Hopper(TensorProfile):
     block_n: int = one_of(64, 128, 192, 256, default=128)
     consumers: int = between(1, 2, default=2)
     alternate: int = between(0, 1, default=0)
-    cluster: int = between(1, 2, default=1)
     store_buffers: int = between(1, 4, default=2)
     a_registers: int = between(0, 1, default=0)
 
@@ -55,7 +54,6 @@ class Hopper(TensorProfile):
             "block_n": (64, 128, 192, 256),
             "consumers": (1, 2),
             "alternate": (0, 1),
-            "cluster": (1, 2),
             "store_buffers": (1, 2, 4),
             "a_registers": (0, 1) if cls(mode=mode).needs_fallback(problem.element) else (0,),
         }
@@ -64,10 +62,9 @@ class Hopper(TensorProfile):
     def defaults(cls, problem: Problem, limits: Limits) -> Iterator[Self]:
         base = cls(mode=cls.mode_for(problem))
         for profile in (
-            replace(base, block_n=256, cluster=2),
             replace(base, block_n=256),
-            replace(base, tile_m=128, alternate=1, cluster=2),
-            replace(base, cluster=2),
+            replace(base, tile_m=128, alternate=1),
+            replace(base, block_n=192),
             base,
             replace(base, block_n=64),
             replace(base, consumers=1),
@@ -122,9 +119,8 @@ class Hopper(TensorProfile):
         for matrix in (job.a, job.b, job.c):
             if matrix.reach(job.batch, 1, 1)[1] * matrix.element.size >= _MOST_BUFFER_BYTES:
                 raise KernelError(Cause.MEMORY, "the batch is beyond the reach of a tensor map")
-        block_m, block_n = self.block
-        blocks = contract.block_count(job, block_m * self.cluster, block_n)
-        groups = self.cluster * min(blocks, max(schedule.limits.compute_units // self.cluster, 1))
+        blocks = contract.block_count(job, *self.block)
+        groups = min(blocks, 2 if schedule.probing else schedule.limits.compute_units)
         maps, _ = schedule.allocate(UINT64, (1,), 1, groups * 3 * _MAP_BYTES // UINT64.size)
         arguments = [
             *contract.gemm_arguments(job),
@@ -157,14 +153,11 @@ class Hopper(TensorProfile):
 def retarget(binary: bytes) -> bytes:
     """NVIDIA's compiler targets sm_90, but its binaries are PTX text, and sm_90a loads.
 
-    The template writes what only sm_90a knows, and the kernel's directives, as marked comments.
+    The template writes what only sm_90a knows as marked comments.
     """
-    ptx = binary.rstrip(b"\0")
-    directives = b"\n".join(dict.fromkeys(re.findall(rb"//directive (.*)", ptx)))
-    ptx, targets = re.subn(rb"(?m)^\.target sm_90\b", b".target sm_90a", ptx)
-    ptx, kernels = re.subn(rb"(?m)^\.reqntid .*$", lambda found: found[0] + b"\n" + directives, ptx)
+    ptx, targets = re.subn(rb"(?m)^\.target sm_90\b", b".target sm_90a", binary.rstrip(b"\0"))
+    # setmaxnreg takes effect only if the kernel's register count is fixed at its entry.
+    ptx, kernels = re.subn(rb"(?m)^\.reqntid .*$", rb"\g<0>\n.minnctapersm 1", ptx)
     if (targets, kernels) != (1, 1):
-        raise KernelError(
-            Cause.BUILD, "the driver's binary is not the PTX for sm_90", "gemm_hopper"
-        )
+        raise KernelError(Cause.BUILD, "the driver's binary is not PTX for sm_90", "gemm_hopper")
     return ptx.replace(b"//sm90a ", b"")

@@ -8,6 +8,8 @@ from gemmgen.problem import Problem, Shape
 
 # The widest load that a GPU has, and the least that its copy engines ask for.
 ALIGNMENT = 16
+# The buffers that a schedule lays out itself: for one call, and for all with the same weights.
+TEMPORARIES = ("workspace", "prepared")
 # Leaves room for addresses that a block works out past the edge, but never follows.
 NARROW_INDEX_LIMIT = 2**30
 
@@ -25,14 +27,15 @@ class Form:
 class Matrix:
     """Where a matrix lies. Strides and the offset count elements."""
 
-    buffer: str  # "a", "b", "c", "bias" or "workspace"
+    buffer: str  # "a", "b", "c", "bias", or one of TEMPORARIES
     element: Element
     row_stride: int
     column_stride: int
     batch_strides: tuple[int, ...]
     aligned: bool = False
-    offset: int = 0  # In the workspace. An operand's own offset arrives with each call.
+    offset: int = 0  # In a temporary. An operand's own offset arrives with each call.
     piece_stride: int = 0  # From each piece of a split operand to the next.
+    constant: bool = False  # What is made from it may be kept for later calls.
     overwritten: bool = False  # The result lands on it, so it must be copied first.
 
     @property
@@ -127,7 +130,7 @@ class Job:
         # An operand with no contiguous side is copied to row-major order first.
         layout = (self.a.order + self.b.order).replace("S", "N")
         shape = Shape(self.m, self.n, max(self.k, 1), self.products)
-        return Problem(shape, self.element, layout, self.precision)
+        return Problem(shape, self.element, layout, self.precision).real
 
     @property
     def transposed(self) -> "Job":

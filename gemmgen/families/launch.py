@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from gemmgen.arithmetic import round_up
 from gemmgen.device.limits import Limits
-from gemmgen.elements import Element
+from gemmgen.elements import UINT64, Element
 from gemmgen.families.job import Matrix
 
 _CACHE_LINE = 128
@@ -51,12 +51,35 @@ class Schedule:
 
     limits: Limits
     helper_items: int
+    # For a small check, run-time sizes are chosen so that every loop goes round several times.
+    probing: bool = False
     launches: list[Launch] = field(default_factory=list)
     workspace_bytes: int = 0
+    workspace: str = "workspace"
+    constants: "Schedule | None" = None  # What runs once for prepared weights.
+
+    def for_passes_over(self, source: Matrix) -> "Schedule":
+        if not source.constant:
+            return self
+        if self.constants is None:
+            self.constants = Schedule(self.limits, self.helper_items, workspace="prepared")
+            self.constants.allocate_flag()
+        return self.constants
+
+    def allocate_flag(self) -> Matrix:
+        return self.allocate(UINT64, (1,), 1, 1)[0]
+
+    @property
+    def temporary_bytes(self) -> int:
+        return self.workspace_bytes + (self.constants.workspace_bytes if self.constants else 0)
+
+    @property
+    def all_launches(self) -> list[Launch]:
+        return [*(self.constants.launches if self.constants else ()), *self.launches]
 
     @property
     def kernels(self) -> list[Kernel]:
-        return [launch.kernel for launch in self.launches]
+        return list(dict.fromkeys(launch.kernel for launch in self.all_launches))
 
     @property
     def guarded(self) -> bool:
@@ -65,7 +88,7 @@ class Schedule:
     @property
     def source(self) -> str:
         """Every kernel's source, the family's own first."""
-        launches = sorted(self.launches, key=lambda launch: "gemm" not in launch.kernel.name)
+        launches = sorted(self.all_launches, key=lambda launch: "gemm" not in launch.kernel.name)
         sources = dict.fromkeys(launch.kernel.source for launch in launches)
         return "\n/* ---- The next program ---- */\n\n".join(sources)
 
@@ -87,8 +110,8 @@ class Schedule:
         elements = math.prod(batch) * rows * pitch
         start = round_up(self.workspace_bytes, _CACHE_LINE)
         self.workspace_bytes = start + copies * elements * element.size
-        first = Matrix("workspace", element, pitch, 1, strides, True, start // element.size)
-        return first, elements
+        first = Matrix(self.workspace, element, pitch, 1, strides, True, start // element.size)
+        return replace(first, constant=self.workspace == "prepared"), elements
 
     def add_helper(self, kernel: Kernel, arguments: list[Argument], items: int) -> None:
         size = self.helper_items

@@ -8,9 +8,8 @@ from gemmgen.device.limits import Limits
 from gemmgen.elements import FLOAT64, Element
 from gemmgen.families import contract
 from gemmgen.families.job import Job
-from gemmgen.families.launch import Kernel, Launch, Schedule
+from gemmgen.families.launch import Schedule
 from gemmgen.families.profile import Refusal, Space, at_most, one_of
-from gemmgen.families.rendering import render
 from gemmgen.families.tensor import SWIZZLE_BYTES, TensorProfile
 from gemmgen.problem import Problem
 
@@ -110,18 +109,8 @@ class Mma(TensorProfile):
         yield from at_most("copy", lines, min(self.block), "lines in the block's shorter side")
 
     def add_launches(self, job: Job, schedule: Schedule) -> None:
-        arguments = contract.gemm_arguments(job)
         a, b = self.tiles(job)
-        source = render(
-            "mma/gemm",
-            arguments,
-            profile=replace(self, split_k=1),
-            variant=contract.Variant.of(job),
-            element=job.element,
-            tall_doubles=schedule.limits.nvidia_sm >= 90,
-            a=a,
-            b=b,
+        tall_doubles = schedule.limits.nvidia_sm >= 90
+        contract.add_group_per_block(
+            schedule, job, self, "mma", element=job.element, tall_doubles=tall_doubles, a=a, b=b
         )
-        kernel = Kernel("gemm_mma", source)
-        global_size = (contract.block_count(job, *self.block) * self.local_size[0],)
-        schedule.launches.append(Launch(kernel, tuple(arguments), global_size, self.local_size))

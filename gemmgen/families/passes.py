@@ -46,6 +46,7 @@ def repack(
     if order == "T":
         return repack(job, schedule, source.transposed, shape[::-1], element).transposed
     rows, columns = shape
+    schedule = schedule.for_passes_over(source)
     batch = distinct_batch(job, source)
     copy, _ = schedule.allocate(element, batch, rows, columns)
     target, real = copy, element if element.size >= 4 else element.accumulator

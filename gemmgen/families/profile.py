@@ -14,6 +14,7 @@ from gemmgen.families.launch import Schedule
 from gemmgen.problem import Problem
 
 MAX_TEXT = 1000
+MOST_PARTS = 4096
 FAMILIES: dict[str, type["Profile"]] = {}
 
 Space = Mapping[str, Sequence[int | str]]
@@ -52,8 +53,10 @@ class Profile(ABC):
     family: ClassVar[str]
     rank: ClassVar[int]  # Of the families that suit a device, the highest is tried first.
     portable: ClassVar[bool] = True
+    # For the cost model: one value's way into a block, in multiply-adds.
+    load_cost: ClassVar[float] = 16
 
-    split_k: int = between(1, 4096, default=1)
+    split_k: int = between(1, MOST_PARTS, default=1)
 
     def __init_subclass__(cls) -> None:
         if "family" in vars(cls):

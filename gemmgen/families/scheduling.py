@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from gemmgen.arithmetic import ceil_div, round_up
 from gemmgen.device.limits import Limits
+from gemmgen.families import complex_products
 from gemmgen.families.job import NARROW_INDEX_LIMIT, Epilogue, Job, Matrix
 from gemmgen.families.launch import Schedule
 from gemmgen.families.passes import finish, repack
@@ -18,13 +19,34 @@ def make_schedule(
     limits: Limits,
     helper_items: int = HELPER_ITEMS,
     fallback: Profile | None = None,
+    probing: bool = False,
 ) -> Schedule:
     """`fallback` multiplies the values that a profile with a guard cannot."""
-    schedule = Schedule(limits, min(helper_items, limits.work_items, limits.work_item_sizes[0]))
-    job = _with_safe_bias(job, schedule)
+    schedule = Schedule(
+        limits, min(helper_items, limits.work_items, limits.work_item_sizes[0]), probing
+    )
     if job.k == 0:
-        finish(replace(job, epilogue=replace(job.epilogue, alpha=False)), schedule, None)
-        return schedule
+        job = replace(job, epilogue=replace(job.epilogue, alpha=False))
+    if job.element.is_complex:
+        real, job = complex_products.as_real(job, schedule)
+        if real:
+            _add_product(profile, real, schedule, fallback)
+        complex_products.finish(job, schedule, real)
+    elif job.k == 0:
+        finish(_with_safe_bias(job, schedule), schedule, None)
+    else:
+        _add_product(profile, _with_safe_bias(job, schedule), schedule, fallback)
+    return schedule
+
+
+def widened_if_needed(job: Job, schedule: Schedule) -> Job:
+    """Temporaries may need 64-bit indices where the operands do not."""
+    sizes = (each.workspace_bytes for each in (schedule, schedule.constants) if each)
+    large = max(sizes) // 2 >= NARROW_INDEX_LIMIT
+    return replace(job, wide=True) if large else job
+
+
+def _add_product(profile: Profile, job: Job, schedule: Schedule, fallback: Profile | None) -> None:
     job = replace(
         job,
         a=_readable(job, schedule, job.a, (job.m, job.k)),
@@ -35,13 +57,6 @@ def make_schedule(
     if prepared.guard:
         assert fallback, "a profile with a guard needs a fallback"
         _multiply(fallback, replace(job, guard=replace(prepared.guard, raised=True)), schedule)
-    return schedule
-
-
-def widened_if_needed(job: Job, schedule: Schedule) -> Job:
-    """Temporaries may need 64-bit indices where the operands do not."""
-    large = schedule.workspace_bytes // 2 >= NARROW_INDEX_LIMIT
-    return replace(job, wide=True) if large else job
 
 
 def _with_safe_bias(job: Job, schedule: Schedule) -> Job:

@@ -27,7 +27,8 @@ def split_exactly(job: Job, schedule: Schedule) -> Job:
         if source.order == "T":
             return split(source.transposed, columns, rows).transposed
         batch, runs = distinct_batch(job, source), ceil_div(columns, _RUN)
-        target, arguments = _pieces(job, schedule, source, (rows, columns), BFLOAT16, 3)
+        owner = schedule.for_passes_over(source)
+        target, arguments = _pieces(job, owner, source, (rows, columns), BFLOAT16, 3)
         text = render(
             "passes/split_exactly",
             arguments,
@@ -36,7 +37,7 @@ def split_exactly(job: Job, schedule: Schedule) -> Job:
             wide=job.wide,
             batch_axes=len(batch),
         )
-        schedule.add_helper(Kernel("split", text), arguments, math.prod(batch) * rows * runs)
+        owner.add_helper(Kernel("split", text), arguments, math.prod(batch) * rows * runs)
         return target
 
     return replace(job, a=split(job.a, job.m, job.k), b=split(job.b, job.k, job.n))
@@ -49,8 +50,9 @@ def split_scaled(job: Job, schedule: Schedule) -> Job:
         per_row = source.order == "N"
         stored, shape = (source, (side, job.k)) if per_row else (source.transposed, (job.k, side))
         batch = distinct_batch(job, source)
-        target, arguments = _pieces(job, schedule, stored, shape, FLOAT16, 2)
-        scales, _ = schedule.allocate(FLOAT32, batch, 1, side)
+        owner = schedule.for_passes_over(source)
+        target, arguments = _pieces(job, owner, stored, shape, FLOAT16, 2)
+        scales, _ = owner.allocate(FLOAT32, batch, 1, side)
         arguments += contract.matrix_arguments(
             "scales", scales, job.wide, written=True, one_row=True
         )
@@ -69,7 +71,7 @@ def split_scaled(job: Job, schedule: Schedule) -> Job:
         )
         items = across * down
         size = math.prod(batch) * ceil_div(side, owned) * items
-        schedule.launches.append(Launch(Kernel("split", text), tuple(arguments), (size,), (items,)))
+        owner.launches.append(Launch(Kernel("split", text), tuple(arguments), (size,), (items,)))
         return target if per_row else target.transposed, scales
 
     a, row_scales = split(job.a, job.m)
@@ -89,4 +91,9 @@ def _pieces(
     target = replace(first, piece_stride=stride)
     runs = ceil_div(shape[1], _RUN)
     arguments = copy_arguments(job, source, replace(target, element=UINT16), shape, runs)
-    return target, arguments + contract.guard_arguments(job.guard)
+    assert job.guard
+    # Every schedule that has a flag for constants allocates it first.
+    flag = (
+        replace(job.guard.flag, buffer="prepared", offset=0) if source.constant else job.guard.flag
+    )
+    return target, arguments + contract.guard_arguments(replace(job.guard, flag=flag))

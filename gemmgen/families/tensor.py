@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from gemmgen.elements import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, UINT64, Element
+from gemmgen.elements import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Element
 from gemmgen.families.job import ALIGNMENT, Guard, Job, Matrix
 from gemmgen.families.launch import Schedule
 from gemmgen.families.passes import repack
@@ -142,8 +142,7 @@ class TensorProfile(Profile):
             a = self._readable(job, schedule, job.a, job.m, self.block[0])
             b = self._readable(job, schedule, job.b.transposed, job.n, self.block[1]).transposed
             return replace(job, a=a, b=b)
-        flag, _ = schedule.allocate(UINT64, (1,), 1, 1)
-        guarded = replace(job, guard=Guard(flag, raised=False))
+        guarded = replace(job, guard=Guard(schedule.allocate_flag(), raised=False))
         split = split_exactly if self.mode == "full" else split_scaled
         return split(guarded, schedule)
 

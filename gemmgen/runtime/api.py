@@ -1,6 +1,7 @@
 """The functions that users call to multiply."""
 
 import os
+from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -8,18 +9,24 @@ import pyopencl as cl
 from numpy.typing import ArrayLike, DTypeLike
 from pyopencl.array import Array
 
+from gemmgen.device.discovery import record_of
 from gemmgen.device.selection import DeviceSpec
-from gemmgen.elements import FLOAT32, FLOAT64, stored_element
+from gemmgen.elements import FLOAT32, FLOATS, stored_element
 from gemmgen.errors import Cause, OptionError
 from gemmgen.families.profile import Profile
+from gemmgen.problem import PRECISIONS, require_choice
 from gemmgen.recent import Recent
+from gemmgen.runtime.dask_arrays import is_dask, multiply_lazily
 from gemmgen.runtime.driver_errors import failing_as
-from gemmgen.runtime.plan import Plan, checked_operands, signature
-from gemmgen.runtime.request import Options, as_operand, place
+from gemmgen.runtime.geometry import Strided
+from gemmgen.runtime.operands import Operands, Prepared, as_operand, signature
+from gemmgen.runtime.plan import Plan
+from gemmgen.runtime.request import Options, place
 from gemmgen.runtime.session import on_eviction
 from gemmgen.store.files import PathSpec
 
 _PLANS_KEPT = 1024
+_TYPICAL_ROWS = 512
 
 _plans: Recent[object, Plan] = Recent(_PLANS_KEPT)
 forget_plans = _plans.clear
@@ -37,7 +44,7 @@ def matmul(
     activation: str | None = None,
     dtype: DTypeLike | None = None,
     precision: str = "full",
-    device: DeviceSpec = None,
+    device: DeviceSpec | Sequence[DeviceSpec] = None,
     db: PathSpec = None,
     family: str | None = None,
     profile: Profile | str | None = None,
@@ -47,19 +54,25 @@ def matmul(
 
     The result lives where `out` does, else where `a` does. docs/python.md has every keyword.
     """
+    if type(device) is list:
+        device = tuple(device)
     options = activation, dtype, precision, device, db, family, profile, memory_limit
     try:
         known = _plans.get(_key(a, b, out, bias, options))
     except (AttributeError, TypeError):  # Not arrays yet, or an option that Plan will refuse.
         known = None
-    if known is None or type(a) is np.ma.MaskedArray or type(b) is np.ma.MaskedArray:
-        a, b, out, bias = operands = checked_operands(a, b, out, bias)
+    if known is None:
+        if is_dask(a) or is_dask(b):
+            return multiply_lazily(
+                matmul, Operands(a, b, out, bias), alpha, beta, _options(options)
+            )
+        a, b, out, bias = operands = Operands.checked(a, b, out, bias)
         try:
             key = _key(*operands, options)
             known = _plans.get(key)
         except TypeError as error:
             raise OptionError(f"an option has the wrong type: {error}") from None
-        known = known or _plans.put(key, Plan(operands, alpha, beta, Options(*options)))
+        known = known or _plans.put(key, Plan(operands, alpha, beta, _options(options)))
     return known.run(a, b, out, alpha, beta, bias)
 
 
@@ -74,17 +87,17 @@ def plan(
     activation: str | None = None,
     dtype: DTypeLike | None = None,
     precision: str = "full",
-    device: DeviceSpec = None,
+    device: DeviceSpec | Sequence[DeviceSpec] = None,
     db: PathSpec = None,
     family: str | None = None,
     profile: Profile | str | None = None,
     memory_limit: int | None = None,
 ) -> Plan:
     """Look up, build and check what `matmul` would run, without multiplying."""
-    operands = checked_operands(a, b, out, bias)
-    options = Options(activation, dtype, precision, device, db, family, profile, memory_limit)
-    made = Plan(operands, alpha, beta, options)
-    made.bias = operands[3]
+    operands = Operands.checked(a, b, out, bias)
+    options = activation, dtype, precision, device, db, family, profile, memory_limit
+    made = Plan(operands, alpha, beta, _options(options))
+    made.bias = operands.bias
     return made
 
 
@@ -93,19 +106,63 @@ def queue(device: DeviceSpec = None) -> cl.CommandQueue:
     return place(device, FLOAT32, [])[1]
 
 
-def to_device(array: ArrayLike, device: DeviceSpec = None) -> Array:
+def to_device(array: ArrayLike | Array, device: DeviceSpec = None) -> Array:
     """A copy of `array` on `queue(device)`. C and F order are kept."""
-    host = as_operand("array", array)
-    host = host.get() if isinstance(host, Array) else host
+    return _uploaded(Array, array, device)
+
+
+def prepare(
+    weights: ArrayLike | Array,
+    device: DeviceSpec = None,
+    *,
+    precision: str = "full",
+    db: PathSpec = None,
+) -> Prepared:
+    """A constant operand: uploaded now, and packed or split once for each kernel that asks.
+
+    The form that `x @ weights` needs at `precision` is made now.
+    """
+    if device is None and isinstance(weights, Array):
+        device = weights.queue
+    prepared = cast(Prepared, _uploaded(Prepared, weights, device))
+    prepared.forms = {}
+    require_choice("precision", precision, PRECISIONS)
+    has_forms = record_of(cast(Any, prepared.queue).device).limits.nvidia_sm >= 80
+    if has_forms and prepared.ndim == 2 and stored_element(prepared.dtype) in FLOATS:
+        rows = to_device(np.zeros((_TYPICAL_ROWS, len(prepared)), prepared.dtype), prepared.queue)
+        matmul(rows, prepared, precision=precision, db=db)
+    return prepared
+
+
+def _uploaded(kind: type[Array], array: Any, device: DeviceSpec) -> Array:
+    source = as_operand("array", array)
+    host = _fetched(source) if isinstance(source, Array) else source
     element = stored_element(host.dtype)
-    order = "F" if host.flags.f_contiguous and not host.flags.c_contiguous else "C"
-    host = np.asarray(host, element.dtype, order="F" if order == "F" else "C")
-    _, own = place(device, FLOAT64 if element == FLOAT64 else FLOAT32, [])
+    session, own = place(device, element if element in FLOATS else FLOAT32, [])
+    fortran = host.flags.f_contiguous and not host.flags.c_contiguous
     with failing_as(Cause.MEMORY):
-        copy: Any = Array(own, host.shape, host.dtype, order)
-        if host.size:
-            cl.enqueue_copy(own, copy.base_data, host.view(f"u{element.size}"))
-    return cast(Array, copy)
+        copy = kind(own, host.shape, element.dtype, "F" if fortran else "C")
+        stored = np.atleast_1d(host.T if fortran else host)
+        layout = Strided.contiguous(element, stored.shape)
+        session.staging.up.upload(stored, copy.base_data, layout)
+    return copy
+
+
+def _fetched(array: Any) -> Any:
+    """Any view, where pyopencl's own `get` takes only contiguous ones."""
+    if not array.size:
+        return np.empty(array.shape, array.dtype)
+    memory = np.empty(array.base_data.size, np.uint8)
+    cl.enqueue_copy(
+        place(None, FLOAT32, [array])[1], memory, array.base_data, wait_for=array.events
+    )
+    return np.ndarray(array.shape, array.dtype, memory, array.offset, array.strides)
+
+
+def _options(values: tuple[Any, ...]) -> Options:
+    options = Options(*values)
+    several = isinstance(options.device, list)
+    return options._replace(device=tuple(cast(Any, options.device))) if several else options
 
 
 def _key(a: Any, b: Any, out: Any, bias: Any, options: tuple[Any, ...]) -> object:

@@ -3,6 +3,7 @@
 import itertools
 import secrets
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +12,11 @@ import pyopencl as cl
 from gemmgen.errors import Cause
 from gemmgen.families.job import Job
 from gemmgen.families.launch import Launch, Schedule
+from gemmgen.runtime import disk_cache
 from gemmgen.runtime.driver_errors import failing_as, translated
 from gemmgen.runtime.programs import Programs
 
-BUFFER_SLOTS = ("a", "b", "c", "bias", "workspace")
+BUFFER_SLOTS = ("a", "b", "c", "bias", "prepared", "workspace")
 SCALAR_SLOTS = ("a_offset", "b_offset", "c_offset", "bias_offset", "alpha", "beta")
 
 Buffers = Sequence[Any]  # In the order of BUFFER_SLOTS.
@@ -32,6 +34,7 @@ class _Step(NamedTuple):
     scalars: list[tuple[int, int]]
     ticket: int | None
     name: str
+    counter: cl.Buffer | None  # Held here, because a kernel does not keep its arguments alive.
 
 
 class Executable:
@@ -44,7 +47,18 @@ class Executable:
         index = np.int64 if job.wide else np.int32
         self._scalar_types = [index] * 4 + [job.element.accumulator.dtype.type] * 2
         self._scalars: Scalars | None = None
+        # A display driver times all that reaches it in one go.
+        self._flushes = schedule.limits.watchdog
+        self.constants = (
+            Executable(programs, schedule.constants, job) if schedule.constants else None
+        )
+        self.ticket = np.uint64(0)  # The last call's.
         self._guarded = schedule.guarded
+
+    @cached_property
+    def identity(self) -> str:
+        """Equal for executables that do the same to the same data."""
+        return disk_cache.key_of([(x.kernel.source, x.arguments) for x in self.schedule.launches])
 
     def enqueue(
         self,
@@ -60,13 +74,15 @@ class Executable:
         if self._guarded:
             self._set_ticket()
         try:
-            for kernel, global_size, local_size, slots, _, _, name in self._steps:  # noqa: B007
+            for kernel, global_size, local_size, slots, _, _, name, _ in self._steps:  # noqa: B007
                 for position, slot in slots:
                     kernel.set_arg(position, buffers[slot])
                 event = cl.enqueue_nd_range_kernel(
                     queue, kernel, global_size, local_size, None, wait_for
                 )
                 wait_for = None if in_order else [event]
+                if self._flushes:
+                    queue.flush()
         except cl.Error as error:
             raise translated(error, Cause.LAUNCH, name) from None
         return event
@@ -79,7 +95,7 @@ class Executable:
         self._scalars = scalars
 
     def _set_ticket(self) -> None:
-        ticket = np.uint64(next(_tickets))
+        self.ticket = ticket = np.uint64(next(_tickets))
         for step in self._steps:
             if step.ticket is not None:
                 _set_value(step.kernel, step.ticket, ticket)
@@ -87,10 +103,12 @@ class Executable:
 
 def _prepare(programs: Programs, launch: Launch) -> _Step:
     kernel = programs.instance(launch.kernel)
-    slots = {}
+    slots, counter = {}, None
     with failing_as(Cause.LAUNCH, launch.kernel.name):
         for position, argument in enumerate(launch.arguments):
-            if argument.slot:
+            if argument.slot == "counter":
+                kernel.set_arg(position, counter := programs.zeroed_counter())
+            elif argument.slot:
                 slots[position] = argument.slot
             else:
                 _set_value(kernel, position, argument.value)
@@ -107,6 +125,7 @@ def _prepare(programs: Programs, launch: Launch) -> _Step:
         positions(SCALAR_SLOTS),
         ticket,
         launch.kernel.name,
+        counter,
     )
 
 

@@ -2,13 +2,13 @@
 
 import threading
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 
+import numpy as np
 import pyopencl as cl
 
 from gemmgen.device.limits import Limits
-from gemmgen.errors import Cause, KernelError
+from gemmgen.errors import Cause, DeviceError, KernelError
 from gemmgen.families.job import Job
 from gemmgen.families.launch import Schedule
 from gemmgen.families.profile import Profile
@@ -21,8 +21,6 @@ from gemmgen.runtime.verification import verify
 _HELPER_LADDER = (HELPER_ITEMS, 32, 1)
 # One death during a check may have been the user's doing.
 _DEATHS_FORGIVEN = 1
-# With so few compute units, a persistent kernel goes round its loop on a small probe too.
-_PROBE_COMPUTE_UNITS = 2
 
 _PASSED = "passed"
 
@@ -42,11 +40,15 @@ class Gates:
     ) -> Executable:
         """`job` on `profile`, with the widest helper kernels that work. Raises KernelError."""
         job = widened_if_needed(job, make_schedule(profile, job, limits, fallback=fallback))
-        few_units = replace(limits, compute_units=_PROBE_COMPUTE_UNITS)
         for items in _HELPER_LADDER:
             schedule = make_schedule(profile, job, limits, items, fallback)
             small = partial(
-                make_schedule, profile, limits=few_units, helper_items=items, fallback=fallback
+                make_schedule,
+                profile,
+                limits=limits,
+                helper_items=items,
+                fallback=fallback,
+                probing=True,
             )
             try:
                 check = partial(verify, self._queue, self._programs, profile, job, small)
@@ -85,6 +87,12 @@ class Gates:
                 failure = outcome_of(check)
             finally:
                 _save(key, verdict)
+            if failure and failure.cause == Cause.LAUNCH and not self._context_works():
+                _save(key, _verdict_text(KernelError(Cause.CRASH, failure.detail)))
+                raise DeviceError(
+                    f"a kernel broke its OpenCL context while it was checked ({failure.detail}). "
+                    "Start the program again; that kernel will not be used."
+                )
             if failure:
                 self._unconfirmed[key] = failure
                 return failure
@@ -95,14 +103,22 @@ class Gates:
             _save(failed_key, _verdict_text(failure))
         return None
 
+    def _context_works(self) -> bool:
+        try:
+            buffer = cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE, 4)
+            cl.enqueue_copy(self._queue, buffer, np.zeros(1, np.int32))
+        except cl.Error:
+            return False
+        return True
+
     def _restore_binaries(self, schedule: Schedule) -> None:
         for kernel in schedule.kernels:
             self._programs.instance(kernel)
             self._programs.save(kernel)
 
     def _key(self, schedule: Schedule) -> str:
-        launches = schedule.launches
-        return disk_cache.key_of([(self._programs.key(x.kernel), x.local_size) for x in launches])
+        launches = dict.fromkeys((x.kernel, x.local_size) for x in schedule.all_launches)
+        return disk_cache.key_of([(self._programs.key(kernel), size) for kernel, size in launches])
 
 
 class IsolatedGates(Gates):
@@ -130,7 +146,7 @@ def outcome_of(check: Callable[[], None]) -> KernelError | None:
 
 
 def _helpers_may_be_at_fault(schedule: Schedule, error: KernelError) -> bool:
-    helpers = {launch.kernel.name for launch in schedule.launches if launch.helper}
+    helpers = {launch.kernel.name for launch in schedule.all_launches if launch.helper}
     return error.cause not in (Cause.BUILD, Cause.MEMORY) and bool(
         error.kernel in helpers if error.kernel else helpers
     )

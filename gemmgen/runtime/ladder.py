@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from gemmgen.errors import Cause, DeviceError, KernelError, OptionError, ProfileError
-from gemmgen.families import blocked
+from gemmgen.families import blocked, watchdog
 from gemmgen.families.defaults import default_profiles, suitable_families
 from gemmgen.families.job import Job
 from gemmgen.families.profile import FAMILIES, Profile
@@ -32,6 +32,10 @@ class Ladder:
             if self.forced and self.forced.family != self.family:
                 raise OptionError(f"the profile {self.forced} is not of the family {self.family}")
 
+    @property
+    def unrestricted(self) -> "Ladder":
+        return Ladder(self.catalogue)
+
     def rungs(self, problem: Problem) -> Iterator[Choice]:
         """The profiles that pass the rules, best first."""
         if self.forced:
@@ -57,13 +61,19 @@ class Ladder:
     def climb_down(self, gates: Gates, job: Job, room: int) -> tuple[Choice, Executable]:
         """The first rung that passes the gates and whose workspace fits in `room` bytes."""
         failures: list[KernelError] = []
+        deadly: set[str] = set()
         for choice in self.rungs(job.problem):
+            # Its relatives would probably cost the user as many crashes again.
+            if choice.profile.family in deadly and choice.origin != "fallback":
+                continue
             try:
                 return choice, self.admit(gates, choice.profile, job, room)
             except KernelError as error:
                 if self.forced:
                     raise
                 failures.append(error)
+                if error.cause == Cause.CRASH:
+                    deadly.add(choice.profile.family)
         if not failures:
             raise self._nothing_valid(job.problem)
         counts = Counter(failure.cause for failure in failures)
@@ -73,11 +83,12 @@ class Ladder:
 
     def admit(self, gates: Gates, profile: Profile, job: Job, room: int) -> Executable:
         limits = self.catalogue.limits(profile.family)
+        profile = watchdog.with_short_blocks(profile, job.k, limits)
         fallback = None
-        if profile.needs_fallback(job.element):
+        if profile.needs_fallback(job.element.real):
             plain = replace(job, precision="fma")
-            fallback = Ladder(self.catalogue).climb_down(gates, plain, room)[0].profile
-        need = make_schedule(profile, job, limits, fallback=fallback).workspace_bytes
+            fallback = self.unrestricted.climb_down(gates, plain, room)[0].profile
+        need = make_schedule(profile, job, limits, fallback=fallback).temporary_bytes
         if need > room:
             raise KernelError(Cause.MEMORY, f"needs {need} bytes of workspace but has {room}")
         return gates.admit(profile, job, limits, fallback)

@@ -44,7 +44,7 @@ class Probe:
 
 def probes(profile: Profile, job: Job, with_infinity: bool) -> list[Probe]:
     block_m, block_n = profile.block
-    step = profile.k_step(job.element)
+    step = profile.k_step(job.element.real)
     every_stage_twice = (2 * profile.pipeline_depth + 1) * step * min(profile.split_k, 3)
     cases = [
         ((2 * block_m + 3, block_n + block_n // 2 + 1, every_stage_twice + 3), 1, "integers"),
@@ -74,6 +74,8 @@ def _probe(
                 if data == "normal" and floating
                 else rng.integers(-3 if floating else 0, 4, placed.shape, np.int8)
             )
+            if like.element.is_complex:
+                placed.view().imag = rng.integers(-3, 4, placed.shape, np.int8)
         return placed.matrix
 
     a, b = place(job.a, m, k), place(job.b, k, n)
@@ -82,8 +84,9 @@ def _probe(
     if bias:
         bias = replace(bias, values=place(bias.values, 1, n if bias.axis == "column" else m))
     if data == "infinity":
-        floating_operand = a if a.element in FLOATS else b
-        storage[floating_operand.buffer].view()[..., 1, 1] = np.inf
+        # Constants are screened apart, when they are prepared.
+        for operand in [x for x in (a, b) if x.element in FLOATS and not x.constant][:1]:
+            storage[operand.buffer].view()[..., 1, 1] = np.inf
     epilogue = replace(job.epilogue, bias=bias)
     small = replace(job, m=m, n=n, k=k, batch=batch, a=a, b=b, c=c, epilogue=epilogue)
     return Probe(small, storage, exact=data != "normal" and epilogue.activation in (None, "relu"))

@@ -4,13 +4,15 @@ import numbers
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyopencl as cl
 
+from gemmgen.elements import Element
 from gemmgen.errors import Cause, KernelError, OptionError
 from gemmgen.families.job import ALIGNMENT, NARROW_INDEX_LIMIT, Job, Matrix
+from gemmgen.runtime.driver_errors import failing_as
 from gemmgen.runtime.executable import BUFFER_SLOTS, Buffers, Executable, Scalars
-from gemmgen.runtime.ladder import Ladder
-from gemmgen.runtime.session import Session
+from gemmgen.runtime.request import Request
 from gemmgen.store.lookup import Choice
 
 Overwritten = tuple[str, ...]  # The buffers that share memory with the result.
@@ -21,23 +23,38 @@ class Bound(NamedTuple):
     executable: Executable
 
 
+class _Circumstances(NamedTuple):
+    """What may differ between two calls of a plan and needs another kernel."""
+
+    misaligned: tuple[str, ...]
+    overwritten: Overwritten
+    far: bool
+    no_product: bool
+    beta: bool
+    unsplittable: bool
+
+
 class Product:
-    def __init__(self, session: Session, job: Job, ladder: Ladder, room: int) -> None:
-        self._session = session
+    def __init__(self, request: Request, job: Job, weights: str | None) -> None:
+        """`weights` names the buffer that holds prepared weights, if one does."""
+        self._session, self._queue = request.session, request.queue
+        out_of_order = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
+        self._in_order = not self._queue.properties & out_of_order
         self._job = job
-        self._ladder = ladder
-        self._room = room
-        self._bound: dict[tuple[object, ...], Bound] = {}
+        self._weights = weights
+        self._ladder = request.ladder
+        self._room = min(self._session.device.limits.allocation_bytes, request.memory)
+        self._bound: dict[_Circumstances, Bound] = {}
         self._last: tuple[Scalars, Overwritten, Executable] | None = None
+        self._session.note_use_of(self._queue)
 
     def run(
         self,
-        queue: cl.CommandQueue,
-        in_order: bool,
         buffers: Buffers,
         scalars: Scalars,
         overwritten: Overwritten,
         wait_for: list[cl.Event],
+        forms: Any,
     ) -> cl.Event:
         last = self._last
         if last and last[0] == scalars and last[1] == overwritten:
@@ -46,61 +63,78 @@ class Product:
             executable = self.bind(scalars, overwritten).executable
             self._last = scalars, overwritten, executable
         try:
-            return self._session.enqueue(executable, queue, in_order, buffers, scalars, wait_for)
+            if executable.constants:
+                form = self._form(executable.constants, forms, buffers, scalars)
+                buffers = (*buffers[:4], form)
+                if form is None:
+                    executable = self.bind(scalars, overwritten, unsplittable=True).executable
+            return self._session.enqueue(
+                executable, self._queue, self._in_order, buffers, scalars, wait_for
+            )
         except KernelError as error:
-            if error.cause != Cause.MEMORY or not executable.workspace_bytes:
+            if error.cause != Cause.MEMORY or not executable.schedule.temporary_bytes:
                 raise
-        # The first launch touches the workspace, so nothing has been written to the result yet.
-        self._session.release_workspace()
-        self._room, self._bound, self._last = executable.workspace_bytes // 2, {}, None
-        return self.run(queue, in_order, buffers, scalars, overwritten, wait_for)
+        # Temporaries are touched before the result is, so nothing has been written to it yet.
+        self._session.release_memory()
+        self._room, self._bound, self._last = executable.schedule.temporary_bytes // 2, {}, None
+        return self.run(buffers, scalars, overwritten, wait_for, forms)
 
-    def bind(self, scalars: Scalars, overwritten: Overwritten) -> Bound:
+    def bind(self, scalars: Scalars, overwritten: Overwritten, unsplittable: bool = False) -> Bound:
         *offsets, alpha, beta = scalars
-        require_real(alpha=alpha, beta=beta)
         job = self._job
+        require_scalars(job.element, alpha=alpha, beta=beta)
         misaligned = tuple(
             x.buffer
             for x in (job.a, job.b, job.c)
             if x.aligned and offsets[BUFFER_SLOTS.index(x.buffer)] * x.element.size % ALIGNMENT
         )
         far = max(offsets) >= NARROW_INDEX_LIMIT
-        key = misaligned, overwritten, far, alpha == 0, beta != 0
-        if key not in self._bound:
-            variation = _variation(job, *key)
-            chosen = self._ladder.climb_down(self._session.gates, variation, self._room)
-            self._bound[key] = Bound(*chosen)
-        return self._bound[key]
+        key = _Circumstances(misaligned, overwritten, far, alpha == 0, beta != 0, unsplittable)
+        bound = self._bound.get(key)
+        if bound is None:
+            ladder = self._ladder.unrestricted if unsplittable else self._ladder
+            chosen = ladder.climb_down(self._session.gates, self._variation(key), self._room)
+            bound = self._bound[key] = Bound(*chosen)
+        return bound
+
+    def _variation(self, now: _Circumstances) -> Job:
+        def placed(matrix: Matrix) -> Matrix:
+            return replace(
+                matrix,
+                aligned=matrix.aligned and matrix.buffer not in now.misaligned,
+                constant=matrix.buffer == self._weights and not now.unsplittable,
+                overwritten=matrix.buffer in now.overwritten,
+            )
+
+        job, bias = self._job, self._job.epilogue.bias
+        bias = bias and replace(bias, values=placed(bias.values))
+        return replace(
+            job,
+            k=0 if now.no_product else job.k,  # As in BLAS, an alpha of zero reads neither A nor B.
+            precision="fma" if now.unsplittable else job.precision,
+            a=placed(job.a),
+            b=placed(job.b),
+            c=placed(job.c),
+            wide=job.wide or now.far,
+            epilogue=replace(job.epilogue, beta=now.beta, bias=bias),
+        )
+
+    def _form(self, passes: Executable, forms: Any, buffers: Buffers, scalars: Scalars) -> Any:
+        """The weights after `passes`, which run once; None if those raised their flag."""
+        if passes.identity not in forms:
+            queue, flag = self._session.side_queue, np.zeros(1, np.uint64)
+            with self._session.preparing, failing_as(Cause.MEMORY):
+                form = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, passes.workspace_bytes)
+                passes.enqueue(queue, (*buffers[:4], form), scalars, None).wait()
+                cl.enqueue_copy(queue, flag, form)
+                raised = passes.schedule.guarded and flag[0] == passes.ticket
+                forms[passes.identity] = None if raised else form
+        return forms[passes.identity]
 
 
-def require_real(**scalars: Any) -> None:
-    for name, value in scalars.items():
+def require_scalars(element: Element, **scalars: Any) -> None:
+    kind, name = (numbers.Complex, "") if element.is_complex else (numbers.Real, "real ")
+    for option, value in scalars.items():
         # bfloat16 scalars are not registered as numbers.
-        if not isinstance(value, numbers.Real) and getattr(value, "dtype", "") != "bfloat16":
-            raise OptionError(f"{name} must be a real number, not {value!r}")
-
-
-def _variation(
-    job: Job,
-    misaligned: tuple[str, ...],
-    overwritten: Overwritten,
-    far: bool,
-    no_product: bool,
-    beta: bool,
-) -> Job:
-    def placed(matrix: Matrix) -> Matrix:
-        aligned = matrix.aligned and matrix.buffer not in misaligned
-        return replace(matrix, aligned=aligned, overwritten=matrix.buffer in overwritten)
-
-    bias = job.epilogue.bias
-    return replace(
-        job,
-        k=0 if no_product else job.k,  # As in BLAS, an alpha of zero does not read A or B.
-        a=placed(job.a),
-        b=placed(job.b),
-        c=placed(job.c),
-        wide=job.wide or far,
-        epilogue=replace(
-            job.epilogue, beta=beta, bias=bias and replace(bias, values=placed(bias.values))
-        ),
-    )
+        if not isinstance(value, kind) and type(value).__name__ != "bfloat16":
+            raise OptionError(f"{option} must be a {name}number, not {value!r}")

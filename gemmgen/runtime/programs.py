@@ -3,6 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
+import numpy as np
 import pyopencl as cl
 
 # pyopencl.Program would add its own cache, whose lock a killed worker leaves behind, and would
@@ -46,6 +47,11 @@ class Programs:
         with failing_as(Cause.BUILD, kernel.name):
             return cl.Kernel(program, kernel.name)
 
+    def zeroed_counter(self) -> cl.Buffer:
+        """For a kernel that hands out work with it, and leaves it at zero again."""
+        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+        return cl.Buffer(self._context, flags, hostbuf=np.zeros(1, np.uint32))
+
     def save(self, kernel: Kernel) -> None:
         program = self._built.get(kernel)
         if program and self.key(kernel) not in self._on_disk:
@@ -83,7 +89,8 @@ class Programs:
 
     def _build(self, kernel: Kernel, program: _Program) -> _Program:
         try:
-            program._build(options=b"", devices=[self._device])
+            # Some drivers print the count of warnings on standard error.
+            program._build(options=b"-w", devices=[self._device])
         except cl.Error as error:
             failure = translated(error, Cause.BUILD)
             detail = f"{failure.detail}\n{self._log(program)}".strip()

@@ -9,9 +9,13 @@ from numpy.typing import NDArray
 
 from gemmgen.elements import FLOAT32, Element
 
-Values = NDArray[np.float64]
+Values = NDArray[Any]  # float64 or complex128
 
 _PRODUCT_ERROR = {"tf32": 2.0**-9, "high": 2.0**-20}
+
+
+def widened(values: NDArray[Any]) -> Values:
+    return values.astype(np.complex128 if values.dtype.kind == "c" else np.float64)
 
 
 def activate(name: str | None, values: Values) -> Values:
@@ -29,16 +33,18 @@ def activate(name: str | None, values: Values) -> Values:
 def relative_error(element: Element, precision: str, k: int) -> float:
     """A bound, relative to abs(A) @ abs(B), that an adder which truncates also keeps."""
     epsilon = float(np.finfo(element.accumulator.dtype).eps)
-    products = _PRODUCT_ERROR.get(precision, 0) if element == FLOAT32 else 0
+    products = _PRODUCT_ERROR.get(precision, 0) if element.real == FLOAT32 else 0
     return products + (16 + min(k, 16 * math.sqrt(k))) * epsilon
 
 
 def mismatches(actual: NDArray[Any], expected: Values, slack: Values | None) -> NDArray[np.bool_]:
     """Where `actual` is wrong. Without `slack`, it must be `expected` correctly rounded."""
     with np.errstate(all="ignore"):
-        rounded = expected.astype(actual.dtype).astype(np.float64)
-        found = actual.astype(np.float64)
+        rounded = widened(expected.astype(actual.dtype))
+        found = widened(actual)
         right = (found == rounded) | (np.isnan(found) & np.isnan(expected))
+        if actual.dtype.kind == "c":  # Which part is Inf and which NaN is not defined.
+            right |= ~np.isfinite(found) & ~np.isfinite(expected)
         if slack is not None:
             info = ml_dtypes.finfo(actual.dtype)  # type: ignore[no-untyped-call]
             bound = slack + float(info.eps) * np.abs(expected) + float(info.smallest_subnormal)

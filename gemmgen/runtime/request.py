@@ -1,32 +1,31 @@
 """What a caller asks for, checked: the result's shape and type, and where the work is done."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 from pyopencl.array import Array
 
 from gemmgen.device.selection import DeviceSpec, select, supports
-from gemmgen.elements import FLOAT64, FLOATS, Element, float_element, promote, stored_element
+from gemmgen.elements import FLOAT32, FLOATS, Element, float_element, promote, stored_element
 from gemmgen.errors import DeviceError, DtypeError, OptionError, ShapeError
 from gemmgen.families.profile import Profile
 from gemmgen.problem import ACTIVATIONS, PRECISIONS, require_choice
-from gemmgen.runtime.geometry import Sizes, result_shape
+from gemmgen.runtime.geometry import Sizes, Strided, result_shape
 from gemmgen.runtime.ladder import Ladder
+from gemmgen.runtime.operands import Operand, Operands, device_view
 from gemmgen.runtime.session import Session, own_session, session_in
 from gemmgen.store.files import PathSpec
 from gemmgen.store.lookup import Catalogue
-
-Operand = NDArray[Any] | Array
 
 
 class Options(NamedTuple):
     activation: str | None
     dtype: DTypeLike | None
     precision: str
-    device: DeviceSpec
+    device: DeviceSpec | tuple[DeviceSpec, ...]
     db: PathSpec
     family: str | None
     profile: Profile | str | None
@@ -49,40 +48,62 @@ class Request:
         total = self.session.device.limits.global_bytes
         return min(total, int(self.options.memory_limit or total))
 
+    @property
+    def dense_result(self) -> Strided:
+        return Strided.contiguous(self.result, self.shape)
 
-def as_operand(name: str, value: Any) -> Operand:
-    if isinstance(value, Array):
-        return value
-    if isinstance(value, np.ma.MaskedArray):
-        raise DtypeError(f"{name} is a masked array; fill it first, with {name}.filled(0)")
-    try:
-        return np.asarray(value)
-    except ValueError as error:
-        raise ShapeError(f"{name} is not a rectangular array: {error}") from None
-    except TypeError as error:
-        raise DtypeError(f"{name} must be a NumPy or pyopencl array: {error}") from None
+    def new_result(self, on_host: bool) -> Any:
+        if on_host:
+            return np.empty(self.shape, self.result.dtype)
+        pool = self.session.result_pool(self.queue)
+        return device_view(self.queue, self.dense_result, allocator=pool)
+
+    def for_part(self, out: Operand) -> "Request":
+        """The same request for a part of the result."""
+        return replace(self, shape=out.shape, result=float_element(out.dtype))
+
+    def for_panel(self, out: Operand, last_of_k: bool, room: int) -> "Request":
+        activation = self.options.activation if last_of_k else None
+        options = self.options._replace(activation=activation, memory_limit=room)
+        return replace(self.for_part(out), options=options)
 
 
-def check(
-    a: Operand, b: Operand, out: Operand | None, bias: Operand | None, options: Options
-) -> Request:
-    _check_options(options)
-    element, result = _elements(a, b, out, options.dtype)
+def requests_for(operands: Operands, options: Options) -> list[Request]:
+    """One request, or one for each device of a list."""
+    element, result = check_types(operands, options)
+    a, b, out, _ = operands
     shape = result_shape(a.shape, b.shape, None if out is None else out.shape)
-    if bias is not None:
-        _check_bias(bias, b.shape[-1] if b.ndim > 1 else 1)
-    on_device = [x for x in (out, a, b, bias) if isinstance(x, Array)]
-    session, queue = place(options.device, element, on_device)
-    for needed in (element, result, *(stored_element(x.dtype) for x in on_device)):
-        if needed in FLOATS and not supports(session.device, needed):
-            raise DeviceError(
-                f"{session.device} cannot compute in {needed}; choose another device, "
-                "or cast the operands with .astype(numpy.float32)"
-            )
+    if out is not None and Strided(result, out.shape, out.strides).overlaps_itself:
+        raise ShapeError("out has elements that share memory; pass an ordinary array")
+    on_device = [x for x in (out, a, b, operands.bias) if isinstance(x, Array)]
+    specs = options.device if isinstance(options.device, tuple) else (options.device,)
+    if not specs or (len(specs) > 1 and on_device):
+        raise DeviceError("a list of devices needs at least one device, and NumPy operands")
     profile = options.profile
     forced = profile if profile is None or isinstance(profile, Profile) else Profile.parse(profile)
-    ladder = Ladder(Catalogue(session.device, options.db), options.family, forced)
-    return Request(shape, element, result, options, session, queue, ladder)
+    requests = []
+    for session, queue in dict(place(spec, element, on_device) for spec in specs).items():
+        for needed in (element, result, *(stored_element(x.dtype) for x in on_device)):
+            if needed in FLOATS and not supports(session.device, needed):
+                raise DeviceError(
+                    f"{session.device} cannot compute in {needed}; choose another device, "
+                    "or cast the operands with .astype(numpy.float32)"
+                )
+        ladder = Ladder(Catalogue(session.device, options.db), options.family, forced)
+        requests.append(Request(shape, element, result, options, session, queue, ladder))
+    return requests
+
+
+def check_types(operands: Operands, options: Options) -> tuple[Element, Element]:
+    """The element that is multiplied, and the result's."""
+    _check_options(options)
+    a, b, out, bias = operands
+    element, result = _elements(a, b, out, options.dtype)
+    if element.is_complex and options.activation:
+        raise OptionError(f"{options.activation} is not defined for complex numbers")
+    if bias is not None:
+        _check_bias(bias, b.shape[-1] if b.ndim > 1 else 1, element)
+    return element, result
 
 
 def place(
@@ -127,15 +148,18 @@ def _elements(
         if dtype is not None and float_element(out.dtype) != result:
             raise DtypeError(f"out is {out.dtype}, but dtype={result}")
         result = float_element(out.dtype)
-    if result != element and result.size <= element.size:
+    narrower = result.real.size < element.real.size or element.is_complex > result.is_complex
+    if narrower or (result != element and result.size == element.size == 2):
         raise DtypeError(
             f"a {element} product does not fit in {result}, and nothing is downcast; "
             f"cast the operands to {result} first"
         )
-    return FLOAT64 if result == FLOAT64 else element, result
+    # 16-bit operands are summed in float32 as they are; all others are widened first.
+    return element if result == FLOAT32 else result, result
 
 
-def _check_bias(bias: Operand, n: int) -> None:
-    stored_element(bias.dtype)
+def _check_bias(bias: Operand, n: int, element: Element) -> None:
+    if stored_element(bias.dtype).is_complex > element.is_complex:
+        raise DtypeError("a complex bias needs a complex product; pass dtype=numpy.complex64")
     if bias.shape != (n,):
         raise ShapeError(f"bias must have the shape ({n},), one value a column, not {bias.shape}")

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import pyopencl as cl
+from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 from gemmgen.device import discovery
 from gemmgen.device.record import Device
@@ -17,6 +18,7 @@ from gemmgen.runtime.driver_errors import failing_as
 from gemmgen.runtime.executable import Buffers, Executable, Scalars
 from gemmgen.runtime.gates import Gates
 from gemmgen.runtime.programs import Programs
+from gemmgen.runtime.staging import Staging
 
 # Sessions keep their contexts alive, so only this many of the callers' contexts have one.
 _SESSIONS_KEPT = 8
@@ -25,13 +27,19 @@ _SESSIONS_KEPT = 8
 class Session:
     forked = False
 
-    def __init__(self, context: cl.Context, handle: cl.Device) -> None:
+    def __init__(self, context: cl.Context, handle: cl.Device, pools_results: bool) -> None:
         self.context = context
         self.handle = handle
         self.device = discovery.record_of(handle)
         self.queue = cl.CommandQueue(context, handle)
         self.programs = Programs(context, handle)
-        self.gates = Gates(cl.CommandQueue(context, handle), self.programs)
+        # For work that must not wait behind the user's.
+        self.side_queue = cl.CommandQueue(context, handle)
+        self.gates = Gates(self.side_queue, self.programs)
+        self.preparing = threading.Lock()
+        self.speeds: dict[object, float] = {}
+        self._pool = MemoryPool(ImmediateAllocator(self.queue)) if pools_results else None
+        self._most_pooled = self.device.limits.global_bytes // 16
         self._lock = threading.Lock()
         self._workspace: cl.Buffer | None = None
         self._workspace_bytes = 0
@@ -63,9 +71,28 @@ class Session:
                 self._last_unordered = queue, event
             return event
 
-    def release_workspace(self) -> None:
+    def note_use_of(self, queue: cl.CommandQueue) -> None:
+        """A pool is safe only while one in-order queue uses its memory."""
+        if self._pool and queue != self.queue:
+            self._pool.stop_holding()
+            self._pool = None
+
+    def result_pool(self, queue: cl.CommandQueue) -> Any:
+        self.note_use_of(queue)
+        pool = self._pool
+        if pool and pool.managed_bytes - pool.active_bytes > self._most_pooled:
+            pool.free_held()
+        return pool
+
+    def release_memory(self) -> None:
         with self._lock:
             self._workspace, self._workspace_bytes, self._workspace_user = None, 0, None
+            if self._pool:
+                self._pool.free_held()
+
+    @cached_property
+    def staging(self) -> Staging:
+        return Staging(self.context, self.handle, self.device.limits)
 
     @cached_property
     def shares_host_memory(self) -> bool:
@@ -107,7 +134,7 @@ def own_session(device: Device | cl.Device) -> Session:
     with _lock:
         if handle not in _own:
             try:
-                _own[handle] = Session(cl.Context([handle]), handle)
+                _own[handle] = Session(cl.Context([handle]), handle, pools_results=True)
             except cl.Error as error:
                 raise DeviceError(f"cannot open {discovery.record_of(handle)}: {error}") from None
         return _own[handle]
@@ -123,7 +150,7 @@ def session_in(context: cl.Context, handle: cl.Device) -> Session:
         if session is None and _borrowed.full:
             for forget in on_eviction:
                 forget()
-        return _borrowed.put(key, session or Session(context, handle))
+        return _borrowed.put(key, session or Session(context, handle, pools_results=False))
 
 
 def _mark_forked() -> None:

@@ -17,7 +17,9 @@ from gemmgen.runtime.executable import BUFFER_SLOTS, Executable
 from gemmgen.runtime.probes import Probe, probes
 from gemmgen.runtime.programs import Programs
 
-_ALPHA, _BETA = 1.5, -0.5
+
+def _scalars(job: Job) -> tuple[complex, complex]:
+    return (1.5 + 2j, 1j - 0.5) if job.element.is_complex else (1.5, -0.5)
 
 
 def verify(
@@ -32,14 +34,15 @@ def verify(
     for probe in probes(profile, job, with_infinity=schedule.guarded):
         small = schedule_of(probe.job)
         assert small.kernels == schedule.kernels, "a kernel's source depends on a size"
-        precision = profile.precision(job.element)
+        precision = profile.precision(job.element.real)
         _compare(probe, _run(queue, Executable(programs, small, job), probe), precision)
 
 
 def _run(queue: cl.CommandQueue, executable: Executable, probe: Probe) -> NDArray[Any]:
     memory = {name: storage.memory for name, storage in probe.storage.items()}
     # All bits set is a NaN in every floating type.
-    memory["workspace"] = np.full(executable.workspace_bytes + 1, 0xFF, np.uint8)
+    for each in filter(None, (executable.constants, executable)):
+        memory[each.schedule.workspace] = np.full(each.workspace_bytes + 1, 0xFF, np.uint8)
     flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
     with failing_as(Cause.MEMORY):
         buffers = {
@@ -53,7 +56,8 @@ def _run(queue: cl.CommandQueue, executable: Executable, probe: Probe) -> NDArra
     with failing_as(Cause.LAUNCH):
         slots = [buffers.get(name) for name in BUFFER_SLOTS]
         # Some drivers report a failed launch only through its event.
-        executable.enqueue(queue, slots, (a, b, c, bias, _ALPHA, _BETA), None).wait()
+        for each in filter(None, (executable.constants, executable)):
+            each.enqueue(queue, slots, (a, b, c, bias, *_scalars(probe.job)), None).wait()
         cl.enqueue_copy(queue, result.view(np.uint8), buffers["c"])
     return result
 
@@ -84,10 +88,11 @@ def _compare(probe: Probe, result: NDArray[Any], precision: str) -> None:
 def _evaluate(probe: Probe, each: np.ufunc) -> reference.Values:
     """The result before its activation, with `each` applied to every input."""
     job = probe.job
-    values = {name: each(x.view().astype(np.float64)) for name, x in probe.storage.items()}
-    total: reference.Values = _ALPHA * (values[job.a.buffer] @ values[job.b.buffer])
+    values = {name: each(reference.widened(x.view())) for name, x in probe.storage.items()}
+    alpha, beta = map(each, _scalars(job))
+    total: reference.Values = alpha * (values[job.a.buffer] @ values[job.b.buffer])
     if job.epilogue.beta:
-        total += each(_BETA) * values["c"]
+        total += beta * values["c"]
     if job.epilogue.bias:
         total += values["bias"].mT if job.epilogue.bias.axis == "row" else values["bias"]
     return total

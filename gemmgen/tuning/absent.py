@@ -51,7 +51,7 @@ def choose_unmeasured(run: Run, target: Target, deadline: float) -> Outcome | No
 def _ranked(run: Run, target: Target, deadline: float) -> list[Profile]:
     problem, limits = target.problem, run.device.limits
     defaults = default_profiles(target.family, problem, limits)
-    search = Search(target.family, problem, limits, defaults, seed=0)
+    search = Search(target.family, problem, limits)
     scores: dict[Profile, float] = {}
 
     def score(profile: Profile) -> None:

@@ -1,13 +1,14 @@
 """`gemmgen.tune`, and the problems that its arguments describe."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from gemmgen.device.discovery import devices
 from gemmgen.device.record import Device
-from gemmgen.device.selection import DeviceSpec, select
+from gemmgen.device.selection import DeviceSpec, select, strongest
 from gemmgen.elements import FLOAT32, float_element
 from gemmgen.errors import OptionError, ShapeError
 from gemmgen.problem import Problem, Shape
@@ -31,6 +32,7 @@ def tune(
     family: str | None = None,
     budget: float = DEFAULT_BUDGET,
     db: PathSpec = None,
+    storage: str | None = None,
 ) -> list[Winner]:
     """Search for the fastest profiles, store them, and return them.
 
@@ -39,8 +41,24 @@ def tune(
     # Imported here so that a program that only multiplies never loads Optuna.
     from gemmgen.tuning.tuner import tune_device
 
-    chosen, problems = resolve(device, shapes, dtype, layout, precision)
-    return [x.winner for x in tune_device(chosen, problems, family, budget, db, Progress())]
+    if isinstance(shapes, Iterator):
+        shapes = list(shapes)
+    winners = []
+    names = each_device(device)
+    for name in names:
+        chosen, problems = resolve(name, shapes, dtype, layout, precision)
+        share = budget if len(names) == 1 else budget / len(names)
+        outcomes = tune_device(chosen, problems, family, share, db, Progress(), storage)
+        winners += [outcome.winner for outcome in outcomes]
+    return winners
+
+
+def each_device(spec: DeviceSpec) -> list[DeviceSpec]:
+    """For "all", one of each kind of device that is attached."""
+    if not isinstance(spec, str) or spec.strip().lower() != "all":
+        return [spec]
+    distinct = {device.identity: device for device in reversed(devices() or [strongest()])}
+    return list(reversed(distinct.values()))
 
 
 def resolve(

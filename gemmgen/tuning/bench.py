@@ -18,7 +18,7 @@ from gemmgen.runtime.geometry import job_of
 from gemmgen.runtime.ladder import Ladder
 from gemmgen.runtime.session import Session, own_session
 from gemmgen.store.lookup import Catalogue, Choice
-from gemmgen.tuning.timing import repeats_for, sample
+from gemmgen.timing import repeats_for, sample
 from gemmgen.tuning.workload import Workload
 
 _SAMPLES = 5
@@ -70,7 +70,7 @@ class Bench:
     def _operands(self, problem: Problem) -> Workload:
         if self._workload is None or self._workload.problem != problem:
             self._workload = None
-            self._session.release_workspace()
+            self._session.release_memory()
             self._workload = Workload(self._session.queue, problem)
         return self._workload
 
@@ -103,7 +103,7 @@ def _measure(
     workload.poison()
     with failing_as(Cause.LAUNCH):
         seconds = sample(run, wait)
-        workload.check(profile.precision(workload.problem.element))
+        workload.check(profile.precision(workload.problem.element.real))
         if seconds < max(cutoff, _ENOUGH_SECONDS):
             seconds = sample(run, wait)  # The first run also paid for its memory.
         if seconds > cutoff + 1e-4:

@@ -5,12 +5,15 @@ import statistics
 import time
 from concurrent.futures import ALL_COMPLETED, FIRST_COMPLETED, Future, wait
 from contextlib import suppress
+from dataclasses import replace
 
 from gemmgen.errors import Cause, KernelError
 from gemmgen.families import GENERATOR_VERSION, blocked
+from gemmgen.families.cost import cost, ranked_splits
 from gemmgen.families.defaults import default_profiles
 from gemmgen.families.profile import Profile
 from gemmgen.families.rules import refusals
+from gemmgen.runtime import disk_cache
 from gemmgen.runtime.ladder import Ladder
 from gemmgen.store.records import PASSED, REFUSED, Trial, Winner
 from gemmgen.tuning.progress import Outcome
@@ -24,6 +27,8 @@ _FINALISTS = 4
 _FINAL_ROUNDS = 5
 _MARGIN = 0.99  # A challenger must beat the stored winner by more than noise.
 _STORED_SEEDS = 4
+_REMATCHES = 14
+_NEW_VETERANS = 2
 _FAILURES_TO_GIVE_UP = 8  # On a family that is not portable, before any success.
 _WORTH_ANOTHER_TRY = (REFUSED, Cause.MEMORY)
 
@@ -59,8 +64,13 @@ class Contest:
                 seeds.setdefault(profile, "stored" if profile in stored else "default")
         self._seeds = list(seeds.items())
         self._last_resorts = list(blocked.ladder()) if family == "blocked" else []
-        known = [*seeds, *earlier, *self._last_resorts]
-        self._search = Search(target.family, problem, limits, known, len(history), self._refused)
+        name = disk_cache.key_of(
+            run.device.identity, run.device.driver, GENERATOR_VERSION, str(target)
+        )
+        self._search = Search(
+            target.family, problem, limits, len(history), run.storage, name, self._refused
+        )
+        self._veterans = run.veterans.setdefault((problem.element, problem.layout, family), set())
         for profile, seconds in earlier.items():
             if profile not in seeds:
                 self._search.tell(profile, seconds)
@@ -68,16 +78,39 @@ class Contest:
     def play(self) -> Outcome | None:
         self._run.progress.started(self._target)
         try:
+            self._rematch()
             self._heats()
             for _ in range(2):  # Again if another tuner stored a winner meanwhile.
                 self._final()
                 if outcome := self._crown():
                     self._remember(outcome.winner.profile)
+                    leaders = sorted(self._times, key=self._times.__getitem__)[:_NEW_VETERANS]
+                    self._veterans.update(replace(p, split_k=1) for p in leaders)
                     return outcome
         except KeyboardInterrupt:
             self._crown()
             raise
         return None
+
+    def _rematch(self) -> None:
+        """Time the likeliest of this run's earlier leaders: they need no build."""
+        run, problem, limits = self._run, self._problem, self._search.limits
+        fitted = [
+            split
+            for veteran in sorted(self._veterans, key=str)
+            if not refusals(veteran, problem, limits)
+            for split in ranked_splits(veteran, problem, limits)[:2]
+        ]
+        fitted.sort(key=lambda profile: cost(profile, problem, limits))
+        stored = [p for p, _ in self._seeds if replace(p, split_k=1) in self._veterans]
+        for profile in dict.fromkeys([*stored, *fitted[:_REMATCHES]]):
+            if self._times and time.monotonic() + 8 * self._measuring_seconds > self._deadline:
+                return
+            if profile not in self._search.scores and self._search.claim(profile):
+                self._try(run.workers[0], profile, "stored", built=None)
+
+    def _is_untried(self, profile: Profile) -> bool:
+        return profile not in self._failed and profile not in self._times
 
     def _heats(self) -> None:
         run = self._run
@@ -115,16 +148,18 @@ class Contest:
             )
             if refusals(profile, self._problem, self._search.limits):
                 self._failed.add(profile)
-            elif profile not in self._failed:
-                self._search.claim(profile)
+            elif self._is_untried(profile) and self._search.claim(profile):
                 return profile, source
         proposal = self._search.propose()
         return (proposal, "search") if proposal else None
 
-    def _try(self, worker: Worker, profile: Profile, source: str, built: Future[None]) -> None:
+    def _try(
+        self, worker: Worker, profile: Profile, source: str, built: Future[None] | None
+    ) -> None:
         run = self._run
         try:
-            built.result()
+            if built:
+                built.result()
             self._builders[profile] = worker
             seconds = self._times[profile] = self._measure(profile)
             trial = Trial(profile, source, PASSED, seconds)
@@ -172,7 +207,12 @@ class Contest:
         best = min(self._times.values(), default=0.0)
         close = sorted(self._times, key=self._times.__getitem__)[:_FINALISTS]
         entrants = [p for p in close if self._times[p] < 1.25 * best]
-        entrants += [p for p in (self._holder,) if p and p not in self._failed]
+        # Another tuner's leader, if we share a study with one, and the stored winner.
+        scores = {
+            p: score for p, score in self._search.scores.items() if score and self._run.storage
+        }
+        others = (*sorted(scores, key=scores.__getitem__)[:1], self._holder)
+        entrants += [p for p in others if p and p not in self._failed]
         samples: dict[Profile, list[float]] = {profile: [] for profile in entrants}
         for turn in range(_FINAL_ROUNDS):
             if time.monotonic() > (self._deadline if turn > 1 else self._run.end + 2):

@@ -10,6 +10,7 @@ from types import TracebackType
 from typing import Any, Self
 
 from gemmgen.device.record import Device
+from gemmgen.elements import Element
 from gemmgen.errors import Cause, KernelError
 from gemmgen.families.blocked import Blocked
 from gemmgen.families.profile import Profile
@@ -18,6 +19,7 @@ from gemmgen.store.lookup import Catalogue
 from gemmgen.store.writer import Writer
 from gemmgen.tuning import learning
 from gemmgen.tuning.progress import Progress
+from gemmgen.tuning.search import Storage
 from gemmgen.tuning.targets import Target
 from gemmgen.tuning.worker import Worker
 
@@ -36,11 +38,15 @@ class Run:
         targets: list[Target],
         budget: float,
         progress: Progress,
+        storage: Storage,
     ) -> None:
         """Tunes for `device`, with candidates running on `runner`."""
         self.end = time.monotonic() + budget
         self.hard_end = self.end + _OVERTIME_SECONDS
         self.device = device
+        self.storage = storage
+        # The leaders so far, by element, layout and family. The first worker keeps them built.
+        self.veterans: dict[tuple[Element, str, str], set[Profile]] = {}
         self.progress = progress
         self.writer = Writer(path)
         self.workers = [Worker(runner, path) for _ in range(_worker_count(runner, targets))]

@@ -17,6 +17,7 @@ from gemmgen.tuning.absent import choose_unmeasured
 from gemmgen.tuning.contest import Contest
 from gemmgen.tuning.progress import Outcome, Progress
 from gemmgen.tuning.run import Run
+from gemmgen.tuning.search import open_storage
 from gemmgen.tuning.targets import Target, targets_for
 
 MAX_BUDGET = 30 * 24 * 3600
@@ -29,6 +30,7 @@ def tune_device(
     budget: float,
     db: PathSpec,
     progress: Progress,
+    storage: str | None = None,
 ) -> list[Outcome]:
     if not isinstance(budget, int | float) or not 0 < budget <= MAX_BUDGET:
         raise OptionError(f"the budget must be more than 0 and at most {MAX_BUDGET} seconds")
@@ -42,8 +44,9 @@ def tune_device(
             f"{device} is not attached. Searching within its known limits and verifying on "
             f"{runner}; nothing is timed, and the result is an unmeasured starting point."
         )
+    shared = open_storage(storage)
     try:
-        with Run(device, runner, file_to_write(db), targets, budget, progress) as run:
+        with Run(device, runner, file_to_write(db), targets, budget, progress, shared) as run:
             for target in targets:  # Refuse now a row that we would refuse to overwrite later.
                 run.writer.winner(device.identity, target.problem, target.family.family)
             if device.attached:

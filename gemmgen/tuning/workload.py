@@ -28,7 +28,7 @@ class Workload:
             )
             self._fill(a, self._values[0])
             self._fill(b, self._values[1])
-        self.buffers = a, b, c, None
+        self.buffers = a, b, c, None, None
         shape = problem.shape
         self._batch = shape.batch - 1
         self._rows = np.unique(np.linspace(0, shape.m - 1, _SPOT_ROWS).astype(np.int64))
@@ -64,7 +64,7 @@ class Workload:
         batch_stride, row_stride, k_stride = matrix.strides
         starts = self._batch * batch_stride + rows[:, None] * row_stride
         where = starts + np.arange(self.problem.shape.k) * k_stride
-        lines: reference.Values = values.astype(np.float64)[where % _PERIOD]
+        lines: reference.Values = reference.widened(values)[where % _PERIOD]
         return lines
 
     def _fill(self, buffer: cl.Buffer, values: np.ndarray) -> None:

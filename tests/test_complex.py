@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+from helpers import integers, to_host
+from numpy.testing import assert_array_equal
+
+import gemmgen
+
+
+def gaussian(*shape, dtype="c8"):
+    return (integers(*shape) + 1j * integers(*shape, seed=1)).astype(dtype)
+
+
+@pytest.mark.parametrize(("dtype", "orders"), [("c8", "CCC"), ("c8", "FFF"), ("c16", "CFC")])
+def test_complex_scalars_and_bias(dtype, orders):
+    shapes = (2, 33, 20), (20, 41), (2, 33, 41)
+    a, b, c = (
+        np.asarray(gaussian(*shape, dtype=dtype), order=order)
+        for shape, order in zip(shapes, orders, strict=True)
+    )
+    x, y, out = map(gemmgen.to_device, (a, b, c))
+    gemmgen.matmul(x, y, out, alpha=2 - 1j, beta=1j, bias=gaussian(41, dtype=dtype))
+    assert_array_equal(to_host(out), (2 - 1j) * (a @ b) + 1j * c + gaussian(41), strict=False)
+
+
+@pytest.mark.parametrize(("left", "right"), [("f4", "c8"), ("c8", "f8")])
+def test_real_times_complex(left, right):
+    a, b = (
+        gaussian(*shape, dtype=dtype) if dtype[0] == "c" else integers(*shape, dtype=dtype)
+        for shape, dtype in (((13, 21), left), ((21,), right))
+    )
+    assert_array_equal(gemmgen.matmul(a, b), a @ b, strict=True)
+
+
+def test_in_place_and_without_a_product():
+    a = gaussian(70, 70)
+    expected = a @ a
+    assert_array_equal(gemmgen.matmul(a, a, a), expected)
+    assert_array_equal(gemmgen.matmul(a, a, a.copy(), alpha=0, beta=1j), 1j * a)
+
+
+def test_large_enough_for_tensor_cores():
+    a, b = gaussian(700, 600), gaussian(600, 500)
+    assert_array_equal(gemmgen.matmul(a, b), a @ b)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "keywords"),
+    [
+        ("c8", {"activation": "relu"}),
+        ("c8", {"dtype": "f8"}),
+        ("f4", {"alpha": 1j}),
+        ("f4", {"bias": np.ones(4, "c8")}),
+    ],
+)
+def test_what_would_drop_an_imaginary_part_is_refused(dtype, keywords):
+    with pytest.raises(gemmgen.GemmgenError):
+        gemmgen.matmul(np.ones((4, 4), dtype), np.ones((4, 4), dtype), **keywords)

@@ -1,0 +1,149 @@
+"""Products that do not fit, and products over several devices."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from helpers import integers, python
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_array_equal
+
+import gemmgen
+from gemmgen.runtime.direct import InPlace
+from gemmgen.runtime.panels import Tenant, choose_panel, held_bytes
+
+LARGE_PRODUCTS = """
+    import numpy as np, gemmgen
+    rng = np.random.default_rng(0)
+    def integers(*shape):
+        return rng.integers(-2, 3, shape, np.int8).astype("f4")
+    for left, right in (((1650, 1650), (1650, 1650)), ((12, 1, 512, 460), (2, 460, 70))):
+        a, b, bias = integers(*left), integers(*right), integers(right[-1])
+        assert a.nbytes > 10 * 2**20
+        c = integers(*(a @ b).shape)
+        expected = np.maximum(2 * (a @ b) - c + bias, 0)
+        gemmgen.matmul(a, b, c, alpha=2, beta=-1, bias=bias, activation="relu")
+        assert np.array_equal(c, expected)
+"""
+
+
+@pytest.fixture(autouse=True)
+def through_panels(monkeypatch):
+    """A CPU is treated like a device with memory of its own."""
+    monkeypatch.setattr(InPlace, "suits", lambda *_: False)
+
+
+@pytest.mark.parametrize("fault", ["reported_allocation", "allocation", "late_allocation"])
+def test_operands_of_ten_times_the_allocation_limit(faulty, driver_log, fault):
+    python(LARGE_PRODUCTS, env=faulty(**{fault: 2**20}))
+    assert ("refused allocation" in driver_log()) == (fault != "reported_allocation")
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("limit", [None, 30_000])
+def test_beta_bias_and_activation_apply_once(order, limit):
+    a, b, bias = np.asarray(integers(2, 90, 300), order=order), integers(300, 70), integers(70)
+    c = np.asarray(integers(2, 90, 70), order=order)
+    expected = np.maximum(2 * (a @ b) - c + bias, 0)
+    gemmgen.matmul(a, b, c, alpha=2, beta=-1, bias=bias, activation="relu", memory_limit=limit)
+    assert_array_equal(c, expected)
+
+
+def test_partial_sums_keep_the_accumulators_precision():
+    a, b = np.ones((8, 20001), "f2"), np.ones((20001, 8), "f2")
+    b[10000:20000] = -1
+    assert_array_equal(gemmgen.matmul(a, b, memory_limit=9000), np.ones((8, 8), "f2"), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("left", "right"), [((5000,), (5000,)), ((90, 300), (300,)), ((90, 0), (0, 70))]
+)
+def test_vectors_and_empty_sums(left, right):
+    a, b = integers(*left), integers(*right)
+    assert_array_equal(gemmgen.matmul(a, b, memory_limit=5000), a @ b, strict=True)
+
+
+def test_host_and_device_operands_mixed():
+    a, b = integers(90, 300), integers(300, 70)
+    x, y = gemmgen.to_device(a), gemmgen.to_device(b)
+    assert_array_equal(gemmgen.matmul(a, y, memory_limit=30_000), a @ b)
+    assert_array_equal(gemmgen.matmul(x, b, memory_limit=30_000).get(), a @ b)
+
+
+def test_out_may_be_an_input():
+    a = integers(120, 120)
+    expected = a @ a
+    assert_array_equal(gemmgen.matmul(a, a, a, memory_limit=30_000), expected)
+
+
+def test_a_limit_that_nothing_fits():
+    with pytest.raises(gemmgen.GemmgenError, match="no part of this product fits in 4 bytes"):
+        gemmgen.matmul(integers(9, 9), integers(9, 9), memory_limit=4)
+
+
+def test_memory_maps_stream(tmp_path):
+    a, out = (np.memmap(tmp_path / name, "f4", "w+", shape=(40_000, 128)) for name in "ac")
+    a[:], b = integers(40_000, 128), integers(128, 128)
+    gemmgen.matmul(a, b, out, memory_limit=2**21)
+    tracemalloc.start()
+    gemmgen.matmul(a, b, out, memory_limit=2**21)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < a.nbytes / 8
+    assert_array_equal(out, a @ b)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_out_must_not_be_a_second_map_of_an_input(tmp_path, monkeypatch, device, shared):
+    monkeypatch.setattr(InPlace, "suits", lambda *_: shared and device.limits.kind == "cpu")
+    integers(2, 50, 50).tofile(path := tmp_path / "data")
+    a, again = (np.memmap(path, "f4", "r+", shape=(50, 50)) for _ in "12")
+    before = path.read_bytes()
+    with pytest.raises(ValueError, match="two memory maps"):
+        gemmgen.matmul(np.asarray(a), a, again)
+    assert path.read_bytes() == before
+    behind = np.memmap(path, "f4", "r+", shape=(50, 50), offset=a.nbytes)
+    assert_array_equal(gemmgen.matmul(a, a, behind), a @ a)
+
+
+@given(st.tuples(*[st.integers(1, 2 * 10**6)] * 3), st.integers(2**12, 2**34))
+def test_panels_and_their_temporaries_fit(whole, memory):
+    tenants = [Tenant((0, 2), 4, 4, 1.5), Tenant((2, 1), 4, 4, 1.5), Tenant((0, 1), 2, 4)]
+    panel = choose_panel(whole, tenants, memory, memory // 4, host_result=True)
+    sizes = [tenant.panel_bytes(panel, whole) for tenant in tenants]
+    assert held_bytes(tenants, panel, whole) + 1.5 * sum(sizes[:2]) <= memory
+    assert max(sizes) <= memory // 4
+
+
+def test_two_devices_each_do_a_share(faulty):
+    code = """
+        import collections, numpy as np, pyopencl as cl, gemmgen
+        rng = np.random.default_rng(0)
+        a, b = (rng.integers(-4, 5, (300, 300)).astype("f4") for _ in "ab")
+        plan, expected = gemmgen.plan(a, b, a, device=[0, 1], beta=1), a @ b + a
+        used, launch = set(), cl.enqueue_nd_range_kernel
+        cl.enqueue_nd_range_kernel = lambda queue, *x: used.add(queue.device) or launch(queue, *x)
+        assert np.array_equal(plan(a, b, a), expected)
+        print(len(used))
+    """
+    assert python(code, env=faulty() | {"POCL_DEVICES": "pthread pthread"}).stdout == "2\n"
+
+
+def test_launches_stay_short_under_a_watchdog(faulty):
+    code = """
+        import numpy as np, pyopencl as cl, gemmgen
+        from gemmgen.families import watchdog
+        watchdog._WEAK_UNIT = 200_000
+        a = np.random.default_rng(0).integers(-4, 5, (200, 700)).astype("f4")
+        plan = gemmgen.plan(a, a.T, profile="1,8,8,8,4,4,4,1,1")
+        groups, launch = [], cl.enqueue_nd_range_kernel
+        def counting(queue, kernel, size, local, *rest):
+            groups.extend([size[0] // local[0]] * (kernel.function_name == "gemm_blocked"))
+            return launch(queue, kernel, size, local, *rest)
+        cl.enqueue_nd_range_kernel = counting
+        assert np.array_equal(plan(a, a.T), a @ a.T)
+        print(max(groups), sum(groups))
+    """
+    # Two compute units, and 49 blocks whose k is cut in four.
+    assert python(code, env=faulty(name="ATI RV710")).stdout == "2 196\n"

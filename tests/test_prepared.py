@@ -1,0 +1,57 @@
+import numpy as np
+import pyopencl as cl
+import pytest
+from helpers import integers
+from numpy.testing import assert_array_equal
+
+import gemmgen
+
+
+@pytest.fixture
+def kernels_run(monkeypatch):
+    names, launch = [], cl.enqueue_nd_range_kernel
+
+    def noting(queue, kernel, *rest):
+        names.append(kernel.function_name)
+        return launch(queue, kernel, *rest)
+
+    monkeypatch.setattr(cl, "enqueue_nd_range_kernel", noting)
+    return names
+
+
+def test_prepared_weights_work_on_either_side_and_as_views():
+    w, x = integers(40, 40), integers(40, 40, seed=1)
+    prepared = gemmgen.prepare(w)
+    assert_array_equal(gemmgen.matmul(x, prepared), x @ w)
+    assert_array_equal(gemmgen.matmul(prepared, x).get(), w @ x)
+    assert_array_equal(gemmgen.matmul(x, prepared.T), x @ w.T)
+    with pytest.raises(ValueError, match="constant"):
+        gemmgen.matmul(x, x, prepared)
+
+
+def test_weights_are_converted_once_and_each_keeps_its_own_form(kernels_run):
+    x = gemmgen.to_device(integers(30, 40))
+    weights = [integers(40, 50, dtype="i1", seed=seed) for seed in (0, 1)]
+    prepared = [gemmgen.prepare(w) for w in weights]
+    plan = gemmgen.plan(x, prepared[0])
+    kernels_run.clear()
+    for w, ready in [*zip(weights, prepared, strict=True)] * 3:
+        assert_array_equal(plan(x, ready).get(), x.get() @ w)
+    assert kernels_run.count("repack") == 2
+
+
+@pytest.mark.parametrize("precision", ["full", "high"])
+def test_weights_are_split_once(device, kernels_run, precision):
+    if device.limits.nvidia_sm != 90:
+        pytest.skip("needs tensor cores")
+    x, w = integers(512, 1000), integers(1000, 900)
+    options = {"precision": precision, "family": "hopper"}
+    prepared = gemmgen.prepare(w, precision=precision)
+    gemmgen.matmul(x, prepared, **options)
+    kernels_run.clear()
+    assert_array_equal(gemmgen.matmul(x, prepared, **options), x @ w)
+    assert kernels_run.count("split") == 1
+
+    w[3, 4] = np.inf
+    expected = gemmgen.matmul(x, w, precision="fma")
+    assert_array_equal(gemmgen.matmul(x, gemmgen.prepare(w), **options), expected)
