@@ -1,6 +1,7 @@
 """Element types, as NumPy and OpenCL C know them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import ml_dtypes
@@ -16,7 +17,7 @@ class Element:
     size: int
     storage: str  # The OpenCL C type in memory; 16-bit floats need no extension as ushort.
 
-    @property
+    @cached_property
     def dtype(self) -> np.dtype[Any]:
         return np.dtype(ml_dtypes.bfloat16 if self == BFLOAT16 else self.name)
 

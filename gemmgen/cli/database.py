@@ -7,7 +7,8 @@ import click
 from gemmgen.cli.output import json_option, notice, print_json, print_table, speed, winner_json
 from gemmgen.cli.what import db_option
 from gemmgen.errors import DatabaseError
-from gemmgen.store.files import files_to_read
+from gemmgen.store import shipping
+from gemmgen.store.files import file_to_write, files_to_read
 from gemmgen.store.reader import read
 
 
@@ -51,3 +52,27 @@ def list_winners(db: Path | None, as_json: bool) -> None:
         raise DatabaseError("\n".join(faults))
     if not entries:
         notice("No winners are stored. `gemmgen tune` finds some.")
+
+
+@db.command()
+@click.argument("sources", nargs=-1, required=True, type=click.Path(path_type=Path))
+@click.option(
+    "--db", required=True, type=click.Path(dir_okay=False, path_type=Path), help="Merge into this."
+)
+def merge(sources: tuple[Path, ...], db: Path) -> None:
+    """Add other databases' winners, limits and trials to one."""
+    shipping.merge([source.absolute() for source in sources], db.absolute())
+    notice(f"{db} now holds {len(read(db.absolute()).winners)} winners.")
+
+
+@db.command()
+@click.argument("out", type=click.Path(dir_okay=False, path_type=Path))
+@click.option("--device", help="Only devices whose name or platform has this in it.")
+@db_option
+def export(out: Path, device: str | None, db: Path | None) -> None:
+    """Write the winners alone to a small file, to ship with an app."""
+    contents = shipping.sound_contents(file_to_write(db))
+    if device:
+        contents = shipping.only(contents, shipping.stored_devices([contents], device))
+    shipping.export([contents], out.absolute())
+    notice(f"Wrote {len(contents.winners)} winners to {out} ({out.stat().st_size:,} bytes).")

@@ -1,6 +1,6 @@
 """What a device can do."""
 
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 
 KIB = 1024
 
@@ -46,6 +46,10 @@ class Learned:
 
     work_items: int | None = None
     local_bytes: int | None = None
+
+    def tightest(self, other: "Learned") -> "Learned":
+        pairs = zip(astuple(self), astuple(other), strict=True)
+        return Learned(*(min(filter(None, pair), default=None) for pair in pairs))
 
     def tighten(self, limits: Limits) -> Limits:
         return replace(

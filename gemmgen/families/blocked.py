@@ -17,6 +17,10 @@ from gemmgen.problem import Problem
 # Larger work-groups leave too few registers for a useful tile.
 MOST_USEFUL_ITEMS = 512
 
+# A copy that transposes writes a line's values to the same few banks, so only this many
+# neighbouring work-items share a line.
+_LANES = 4
+
 # First guesses for a GPU: work-items along m, n and k; the tile; block_k.
 _SMALL_TILES = (
     (16, 16, 1, 4, 4, 16),
@@ -25,10 +29,11 @@ _SMALL_TILES = (
     (8, 4, 8, 4, 4, 64),
     (4, 8, 8, 4, 4, 64),
     (4, 4, 16, 4, 4, 128),
-    (1, 8, 16, 8, 4, 64),
-    (1, 8, 32, 4, 4, 128),
+    (2, 8, 16, 8, 4, 128),
+    (1, 8, 16, 8, 4, 128),
+    (1, 8, 32, 4, 4, 256),
     (1, 4, 64, 4, 4, 256),
-    (1, 8, 32, 1, 4, 128),
+    (1, 8, 32, 1, 4, 256),
     (1, 2, 128, 1, 4, 512),
     (4, 4, 2, 2, 2, 16),
 )
@@ -98,7 +103,19 @@ class Route:
 
     @property
     def across(self) -> int:
-        return math.gcd(self.line // self.copy_width, self.group_items)
+        across = math.gcd(self.line // self.copy_width, self.group_items)
+        if not self.transposes:
+            return across
+        return math.gcd(across, floor_power_of_two(max(_LANES, self.group_items // self.lines)))
+
+    @property
+    def transposes(self) -> bool:
+        return self.k_contiguous == self.local_row_per_k
+
+    @property
+    def lanes(self) -> int:
+        """Consecutive work-items that copy from one line."""
+        return math.gcd(self.across, _LANES) if self.transposes else self.across
 
     @property
     def down(self) -> int:

@@ -48,7 +48,7 @@ class Hopper(TensorProfile):
         mode = cls.mode_for(problem)
         return {
             "mode": (mode,),
-            "stages": (2, 3, 4, 5, 6, 8),
+            "stages": (2, 3, 4, 5, 6, 8, 12),
             "band": (1, 2, 4, 8, 16),
             "tile_m": (64, 128),
             "block_n": (64, 128, 192, 256),
@@ -72,7 +72,7 @@ class Hopper(TensorProfile):
         ):
             spare = limits.local_bytes - replace(profile, stages=2).local_bytes(problem.element)
             stages = 2 + spare // profile.stage_bytes(problem.element)
-            yield replace(profile, stages=min(max(stages, 2), 8))
+            yield replace(profile, stages=min(max(stages, 2), 12))
 
     @property
     def block(self) -> tuple[int, int]:

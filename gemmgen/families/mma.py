@@ -15,6 +15,7 @@ from gemmgen.problem import Problem
 
 _WARP = 32
 _ITEMS_A_LINE = 8  # Each copies 16 bytes.
+_IN_FLIGHT_BYTES = 96 * 1024
 _ADDRESS_REGISTERS = 24
 # The chips on which the tensor cores double the float64 rate, and outrun plain float32 sixfold.
 _DATA_CENTRE = (80, 90, 100)
@@ -44,7 +45,7 @@ class Mma(TensorProfile):
     def space(cls, problem: Problem, limits: Limits) -> Space:
         return {
             "mode": (cls.mode_for(problem),),
-            "stages": (2, 3, 4, 5, 6),
+            "stages": (2, 3, 4, 6, 8, 12),
             "band": (1, 4, 8, 16),
             "warps_m": (1, 2, 4),
             "warps_n": (1, 2, 4, 8),
@@ -65,6 +66,7 @@ class Mma(TensorProfile):
             (2, 2, 32, 32),
             (1, 4, 32, 16),
             (1, 4, 16, 16),
+            (1, 2, 16, 16),
         ):
             profile = cls(
                 mode=cls.mode_for(problem),
@@ -73,8 +75,10 @@ class Mma(TensorProfile):
                 tile_m=tile_m,
                 tile_n=tile_n,
             )
-            fits = profile.local_bytes(problem.element) <= limits.local_bytes
-            yield profile if fits else replace(profile, stages=2)
+            # Small stages need to be many, to keep enough loads in flight.
+            room = min(limits.local_bytes - SWIZZLE_BYTES, _IN_FLIGHT_BYTES)
+            stages = room // profile.stage_bytes(problem.element)
+            yield replace(profile, stages=min(max(stages, 2), 8))
 
     @property
     def block(self) -> tuple[int, int]:

@@ -51,6 +51,7 @@ class OnDevice(_Direct):
     def __init__(self, request: Request, operands: Operands) -> None:
         super().__init__(request, operands)
         self._dense = request.dense_result
+        self._last: list[cl.Event] = []
         self._spans = [x and _byte_span(x) for x in self._layouts]
         self._has_sub_buffers = request.session.device.limits.opencl > (1, 0)
         # Asking the driver where a buffer lies costs more than all the rest of a call.
@@ -74,10 +75,14 @@ class OnDevice(_Direct):
     def launch(
         self, known: tuple[Any, ...], a: Any, b: Any, out: Any, alpha: Any, beta: Any, bias: Any
     ) -> Any:
+        token: object = known
         if out is None:
+            token = None
             allocator = a.allocator or self._request.session.result_pool(self._queue)
             out = device_view(self._queue, self._dense, allocator=allocator)
-        wait_for = a.events + b.events + out.events
+        events = out.events
+        # Our own last launch is ahead of this one anyway: the queue or the session sees to that.
+        wait_for = a.events + b.events if events == self._last else a.events + b.events + events
         bias_data = None
         if bias is not None:
             wait_for += bias.events
@@ -88,9 +93,10 @@ class OnDevice(_Direct):
             known[1],
             wait_for,
             self._weights and (b if self._weights == "b" else a).forms,
+            token,
         )
         # It waited for the others, and add_event would block once there are a dozen.
-        out.events[:] = (event,)
+        events[:] = self._last = [event]
         return out
 
     def _meet(self, *arrays: Any) -> tuple[Any, ...]:
@@ -163,7 +169,7 @@ class InPlace(_Direct):
                 )
                 for x, window in zip((a, b, out, bias), self._windows, strict=True)
             ]
-            self._product.run((*buffers, None), scalars, overwritten, [], None).wait()
+            self._product.run((*buffers, None), scalars, overwritten, []).wait()
         except cl.Error as error:
             raise translated(error, Cause.LAUNCH) from None
         except BaseException:

@@ -44,6 +44,12 @@ class Executable:
         self.schedule = schedule
         self.workspace_bytes = schedule.workspace_bytes
         self._steps = [_prepare(programs, launch) for launch in schedule.launches]
+        workspace = BUFFER_SLOTS.index("workspace")
+        self._hot = [
+            (*step[:4], [slot for slot in step.buffers if slot[1] == workspace], step.name)
+            for step in self._steps
+        ]
+        self._token: object = None
         index = np.int64 if job.wide else np.int32
         self._scalar_types = [index] * 4 + [job.element.accumulator.dtype.type] * 2
         self._scalars: Scalars | None = None
@@ -67,15 +73,21 @@ class Executable:
         scalars: Scalars,
         wait_for: list[cl.Event] | None,
         in_order: bool = True,
+        token: object = None,
     ) -> cl.Event:
-        """The event of the last launch, which follows all the others."""
+        """The event of the last launch, which follows all the others.
+
+        A `token` that was the last call's too promises the same live buffers, bar the workspace.
+        """
+        same = token is not None and token is self._token
+        self._token = None
         if scalars != self._scalars:
             self._set_scalars(scalars)
         if self._guarded:
             self._set_ticket()
         try:
-            for kernel, global_size, local_size, slots, _, _, name, _ in self._steps:  # noqa: B007
-                for position, slot in slots:
+            for kernel, global_size, local_size, slots, workspace_slots, name in self._hot:  # noqa: B007
+                for position, slot in workspace_slots if same else slots:
                     kernel.set_arg(position, buffers[slot])
                 event = cl.enqueue_nd_range_kernel(
                     queue, kernel, global_size, local_size, None, wait_for
@@ -85,6 +97,7 @@ class Executable:
                     queue.flush()
         except cl.Error as error:
             raise translated(error, Cause.LAUNCH, name) from None
+        self._token = token
         return event
 
     def _set_scalars(self, scalars: Scalars) -> None:

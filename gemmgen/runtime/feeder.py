@@ -56,11 +56,12 @@ class Feeder:
         if last and last.where == index:
             return last.array, last.slot
         turn = 1 - last.turn if last else 0
-        stored, layout = self._stored(name, x[index])
+        part = x[index]
+        stored, layout = self._stored(name, part)
         slot = self._staging.idle_slot(name, turn, layout.span * layout.element.size)
         if filled:
             self._staging.up.upload(stored, slot.buffer, layout)
-        array = self._view(x[index], layout, slot.buffer)
+        array = self._view(part, layout, slot.buffer)
         self._resident[name] = _Resident(index, array, slot, turn)
         return array, slot
 
@@ -89,11 +90,13 @@ class Feeder:
 
     def _stored(self, name: str, part: Host) -> tuple[Host, Strided]:
         """The values that travel, which leaves out a broadcast's repeats, and how they arrive."""
-        if name != "out":
+        if name != "out" and part.ndim > 2:
             part = part[tuple(slice(None if stride else 1) for stride in part.strides[:-2])]
         return part, layout_for(part, element_on_device(self._request, name, self._k_is_cut))
 
     def _view(self, part: Host, layout: Strided, data: Any) -> Array:
+        if part.shape == layout.shape:
+            return device_view(self._request.queue, layout, data)
         sizes = zip(part.shape, layout.shape, layout.strides, strict=True)
         strides = tuple(stride if size == stored else 0 for size, stored, stride in sizes)
         return device_view(self._request.queue, Strided(layout.element, part.shape, strides), data)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -26,17 +27,17 @@ class Strided:
     def contiguous(cls, element: Element, shape: Sizes) -> "Strided":
         return cls(element, shape, tuple(math.prod(shape[i + 1 :]) for i in range(len(shape))))
 
-    @property
+    @cached_property
     def reach(self) -> tuple[int, int]:
         return reach(self.shape, self.strides)
 
-    @property
+    @cached_property
     def span(self) -> int:
         """The elements from the lowest to the highest."""
         low, high = self.reach
         return high - low + 1 if all(self.shape) else 0
 
-    @property
+    @cached_property
     def transposed(self) -> "Strided":
         shape, strides = ((*x[:-2], x[-1], x[-2]) for x in (self.shape, self.strides))
         return Strided(self.element, shape, strides)

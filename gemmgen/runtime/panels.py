@@ -14,7 +14,7 @@ Region = tuple[slice, ...]
 # A cut of k costs one more pass over C on the device; a cut of m or n, another upload.
 _K_EAGERNESS = 4
 _BLOCK = 128
-_OVERLAP_BYTES = 8 * 2**20
+_OVERLAP_BYTES = 128 * 2**20
 _OVERLAP_PANELS = 4
 
 
@@ -62,7 +62,7 @@ def choose_panel(
             )
         axis = max(sorted(axes), key=lambda axis: _eagerness(axis, panel))
         cuts[axis] += ceil_div(cuts[axis], 4)
-    if host_result and panel == whole and held_bytes(tenants, panel, whole) > 2 * _OVERLAP_BYTES:
+    if host_result and panel == whole and held_bytes(tenants, panel, whole) > _OVERLAP_BYTES:
         # It fits, but in parts its copies overlap each other and the arithmetic.
         axis = max(range(len(whole) - 1), key=lambda axis: _eagerness(axis, panel))
         cuts[axis] = _OVERLAP_PANELS

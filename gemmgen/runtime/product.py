@@ -54,7 +54,8 @@ class Product:
         scalars: Scalars,
         overwritten: Overwritten,
         wait_for: list[cl.Event],
-        forms: Any,
+        forms: Any = None,
+        token: object = None,
     ) -> cl.Event:
         last = self._last
         if last and last[0] == scalars and last[1] == overwritten:
@@ -69,7 +70,7 @@ class Product:
                 if form is None:
                     executable = self.bind(scalars, overwritten, unsplittable=True).executable
             return self._session.enqueue(
-                executable, self._queue, self._in_order, buffers, scalars, wait_for
+                executable, self._queue, self._in_order, buffers, scalars, wait_for, token
             )
         except KernelError as error:
             if error.cause != Cause.MEMORY or not executable.schedule.temporary_bytes:

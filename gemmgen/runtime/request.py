@@ -1,6 +1,7 @@
 """What a caller asks for, checked: the result's shape and type, and where the work is done."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -48,7 +49,7 @@ class Request:
         total = self.session.device.limits.global_bytes
         return min(total, int(self.options.memory_limit or total))
 
-    @property
+    @cached_property
     def dense_result(self) -> Strided:
         return Strided.contiguous(self.result, self.shape)
 

@@ -54,17 +54,19 @@ class Session:
         buffers: Buffers,
         scalars: Scalars,
         wait_for: list[cl.Event],
+        token: object = None,
     ) -> cl.Event:
         with self._lock:
-            if not in_order and self._last_unordered and self._last_unordered[0] == queue:
+            if in_order and not executable.workspace_bytes:
+                return executable.enqueue(queue, buffers, scalars, wait_for, True, token)
+            if not in_order and self._last_unordered:
                 # pyopencl tracks no reads, so only order keeps us from overwriting one of ours.
-                wait_for = [*wait_for, self._last_unordered[1]]
+                wait_for = _after(self._last_unordered, queue, wait_for)
             if executable.workspace_bytes:
                 buffers = (*buffers, self._reserve(executable.workspace_bytes))
                 if self._workspace_user and self._workspace_user[0] != queue:
-                    self._workspace_user[0].flush()
-                    wait_for = [*wait_for, self._workspace_user[1]]
-            event = executable.enqueue(queue, buffers, scalars, wait_for, in_order)
+                    wait_for = _after(self._workspace_user, queue, wait_for)
+            event = executable.enqueue(queue, buffers, scalars, wait_for, in_order, token)
             if executable.workspace_bytes:
                 self._workspace_user = queue, event
             if not in_order:
@@ -118,6 +120,14 @@ class Session:
                 self._workspace = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size)
             self._workspace_bytes = size
         return self._workspace
+
+
+def _after(
+    earlier: tuple[cl.CommandQueue, cl.Event], queue: cl.CommandQueue, wait_for: list[cl.Event]
+) -> list[cl.Event]:
+    if earlier[0] != queue:
+        earlier[0].flush()  # OpenCL requires it of an event that another queue waits for.
+    return [*wait_for, earlier[1]]
 
 
 _lock = threading.Lock()

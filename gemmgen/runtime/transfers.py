@@ -1,10 +1,12 @@
 """Moving host arrays to and from a device, through pinned memory and on several threads."""
 
 import os
-import threading
-from collections.abc import Callable, Iterator
+from collections import deque
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from typing import Any
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
@@ -16,26 +18,37 @@ from gemmgen.families.job import ALIGNMENT
 from gemmgen.runtime.geometry import Strided
 from gemmgen.runtime.operands import Host
 
-_STAGE_BYTES = 4 * KIB * KIB
-# Below this, handing work to a thread costs more than the copy.
-_LEAST_CHUNK_BYTES = 512 * KIB
-# One thread copies about 10 GB/s; PCIe carries five times that.
+# A chunk stays in a core's cache between its two copies.
+_CHUNK_BYTES = 2 * KIB * KIB
+# The driver copies less than this as quickly from ordinary memory.
+_LEAST_PINNED_BYTES = 64 * KIB
+# One thread copies about 10 GB/s and PCIe five times that, but waking one takes as long as
+# copying this much.
+_BYTES_A_THREAD = 4 * KIB * KIB
 _MOST_THREADS = 8
 
-_Chunk = tuple[Host, Strided, int]  # A part of a host array, its layout, and its byte offset.
+
+class _Chunk(NamedTuple):
+    where: tuple[int | slice, ...]  # In the host array.
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # These three count bytes.
+    offset: int
+    size: int
+
+
+_Work = Sequence[_Chunk]
 
 
 def layout_for(host: Host, element: Element) -> Strided:
     """How a host array lies on the device: in its own order, with long rows padded to alignment."""
-    if _is_transposed(host):
-        return layout_for(host.mT, element).transposed
-    *outer, columns = host.shape
-    pitch = round_up(columns, ALIGNMENT // element.size) if columns > 64 else columns
-    return Strided(element, host.shape, Strided.contiguous(element, (*outer, pitch)).strides)
+    shape, strides = host.shape, host.strides
+    if host.ndim > 1 and min(shape[-2:]) > 1 and abs(strides[-2]) < abs(strides[-1]):
+        return _padded(host.mT.shape, element).transposed
+    return _padded(shape, element)
 
 
 class Channel:
-    """One direction's queue and threads. Each thread has a pinned buffer of its own."""
+    """One direction's queue, threads and pinned memory."""
 
     def __init__(self, context: cl.Context, handle: cl.Device, limits: Limits) -> None:
         self._queue = cl.CommandQueue(context, handle)
@@ -43,79 +56,114 @@ class Channel:
         self._count = min(_MOST_THREADS, os.cpu_count() or 1) if limits.opencl > (1, 0) else 1
         self._threads = ThreadPoolExecutor(self._count, "gemmgen-copy")
         self._pins = limits.kind != "cpu"
-        self._own = threading.local()
+        self._spare: list[Sequence[Host]] = []
 
     def upload(self, host: Host, buffer: Any, layout: Strided) -> None:
-        def send(part: Host, like: Strided, offset: int) -> None:
-            stage, view = self._stage(like)
-            np.copyto(view, part, casting="unsafe")
-            cl.enqueue_copy(self._queue, buffer, stage, dst_offset=offset)
-
-        self._each_chunk(send, host, layout)
+        self._move(self._send, host, buffer, layout)
 
     def download(self, host: Host, buffer: Any, layout: Strided) -> None:
-        def fetch(part: Host, like: Strided, offset: int) -> None:
-            stage, view = self._stage(like)
-            cl.enqueue_copy(self._queue, stage, buffer, src_offset=offset)
-            with np.errstate(over="ignore"):
-                np.copyto(part, view, casting="unsafe")
+        self._move(self._fetch, host, buffer, layout)
 
-        self._each_chunk(fetch, host, layout)
+    def _send(
+        self, host: Host, buffer: Any, dtype: Any, work: _Work, stages: Sequence[Host]
+    ) -> None:
+        """Fills one stage while the other is on its way."""
+        underway: deque[cl.Event] = deque()
+        for turn, chunk in enumerate(work):
+            if len(underway) == len(stages):
+                underway.popleft().wait()
+            stage = stages[turn % len(stages)][: chunk.size]
+            np.ndarray(chunk.shape, dtype, stage, 0, chunk.strides)[...] = host[chunk.where]
+            underway.append(
+                cl.enqueue_copy(
+                    self._queue, buffer, stage, dst_offset=chunk.offset, is_blocking=False
+                )
+            )
+            self._queue.flush()
+        underway[-1].wait()
 
-    def _each_chunk(self, move: Callable[..., None], host: Host, layout: Strided) -> None:
+    def _fetch(
+        self, host: Host, buffer: Any, dtype: Any, work: _Work, stages: Sequence[Host]
+    ) -> None:
+        """Empties one stage while the other is being filled."""
+
+        def start(turn: int) -> cl.Event:
+            stage, offset = stages[turn % len(stages)][: work[turn].size], work[turn].offset
+            return cl.enqueue_copy(self._queue, stage, buffer, src_offset=offset, is_blocking=False)
+
+        underway = deque([start(0)])
+        for turn, chunk in enumerate(work):
+            if turn + 1 < len(work):
+                underway.append(start(turn + 1))
+            underway.popleft().wait()
+            stage = stages[turn % len(stages)]
+            host[chunk.where] = np.ndarray(chunk.shape, dtype, stage, 0, chunk.strides)
+
+    def _move(self, mover: Callable[..., None], host: Host, buffer: Any, layout: Strided) -> None:
         if not host.size:
             return
-        if host.ndim > 1 and layout.strides[-1] != 1:
+        if layout.strides[-1] != 1:
             host, layout = host.mT, layout.transposed
-        size = layout.span * layout.element.size
-        most = min(max(ceil_div(size, self._count), _LEAST_CHUNK_BYTES), _STAGE_BYTES)
-        chunks = list(_chunks(host, layout, 0, most))
-        if len(chunks) == 1 or self._count == 1:
-            for chunk in chunks:
-                move(*chunk)
-            return
-        moves = [self._threads.submit(move, *chunk) for chunk in chunks]
+        size, chunks = layout.span * layout.element.size, _chunks(layout)
+
+        def move(work: _Work) -> None:
+            if size < _LEAST_PINNED_BYTES:
+                return mover(host, buffer, layout.element.dtype, work, [np.empty(size, np.uint8)])
+            try:
+                stages = self._spare.pop()
+            except IndexError:
+                stages = self._stage(), self._stage()
+            mover(host, buffer, layout.element.dtype, work, stages)
+            self._spare.append(stages)
+
+        threads = min(self._count, size // _BYTES_A_THREAD, len(chunks))
+        if threads < 2:
+            return move(chunks)
+        share = ceil_div(len(chunks), threads)
+        moves = [
+            self._threads.submit(move, chunks[i : i + share]) for i in range(0, len(chunks), share)
+        ]
         wait(moves)
         for finished in moves:
             finished.result()
 
-    def _stage(self, like: Strided) -> tuple[Host, Host]:
-        """Bytes to hand to the driver, and the same memory as an array of the layout `like`."""
-        size = like.span * like.element.size
-        if size < _LEAST_CHUNK_BYTES // 8 or not self._pins:
-            memory = np.empty(size, np.uint8)
-        else:
-            if not hasattr(self._own, "memory"):
-                self._own.memory = self._pinned()
-            memory = self._own.memory[:size]
-        strides = [stride * like.element.size for stride in like.strides]
-        return memory, np.ndarray(like.shape, like.element.dtype, memory, 0, strides)
-
-    def _pinned(self) -> Host:
-        try:
-            buffer = cl.Buffer(self._queue.context, cl.mem_flags.ALLOC_HOST_PTR, _STAGE_BYTES)
-            both_ways: Any = cl.map_flags.READ | cl.map_flags.WRITE
-            shape, byte = (_STAGE_BYTES,), np.dtype(np.uint8)
-            memory: Host = cl.enqueue_map_buffer(self._queue, buffer, both_ways, 0, shape, byte)[0]
-            return memory
-        except cl.Error:
-            return np.empty(_STAGE_BYTES, np.uint8)  # Slower, but no less right.
+    def _stage(self) -> Host:
+        if self._pins:
+            with suppress(cl.Error):  # Ordinary memory is slower, but no less right.
+                buffer = cl.Buffer(self._queue.context, cl.mem_flags.ALLOC_HOST_PTR, _CHUNK_BYTES)
+                both_ways: Any = cl.map_flags.READ | cl.map_flags.WRITE
+                shape, byte = (_CHUNK_BYTES,), np.dtype(np.uint8)
+                stage: Host = cl.enqueue_map_buffer(self._queue, buffer, both_ways, 0, shape, byte)[
+                    0
+                ]
+                return stage
+        return np.empty(_CHUNK_BYTES, np.uint8)
 
 
-def _is_transposed(host: Host) -> bool:
-    return (
-        host.ndim > 1 and min(host.shape[-2:]) > 1 and abs(host.strides[-2]) < abs(host.strides[-1])
-    )
+@lru_cache(maxsize=256)
+def _padded(shape: tuple[int, ...], element: Element) -> Strided:
+    *outer, columns = shape
+    pitch = round_up(columns, ALIGNMENT // element.size) if columns > 64 else columns
+    return Strided(element, shape, Strided.contiguous(element, (*outer, pitch)).strides)
 
 
-def _chunks(host: Host, layout: Strided, offset: int, most: int) -> Iterator[_Chunk]:
-    step = layout.strides[0] * layout.element.size
-    if step > most:
-        inner = Strided(layout.element, layout.shape[1:], layout.strides[1:])
-        for index, part in enumerate(host):
-            yield from _chunks(part, inner, offset + index * step, most)
-        return
-    count = most // step
-    for first in range(0, len(host), count):
-        part = host[first : first + count]
-        yield part, Strided(layout.element, part.shape, layout.strides), offset + first * step
+@lru_cache(maxsize=64)
+def _chunks(layout: Strided) -> _Work:
+    size = layout.element.size
+    most = _CHUNK_BYTES if layout.span * size >= 2 * _BYTES_A_THREAD else _CHUNK_BYTES // 2
+    # A chunk is a range along the first axis whose steps fit.
+    axis = next(i for i, stride in enumerate(layout.strides) if stride * size <= most)
+    count, strides = most // (layout.strides[axis] * size), layout.strides[axis:]
+    chunks = []
+    for outer in np.ndindex(layout.shape[:axis]):
+        for first in range(0, layout.shape[axis], count):
+            shape = (min(count, layout.shape[axis] - first), *layout.shape[axis + 1 :])
+            start = sum(
+                i * stride for i, stride in zip((*outer, first), layout.strides, strict=False)
+            )
+            span = Strided(layout.element, shape, strides).span
+            where = (*outer, slice(first, first + count))
+            chunks.append(
+                _Chunk(where, shape, tuple(size * s for s in strides), size * start, size * span)
+            )
+    return chunks

@@ -9,7 +9,7 @@ from typing import TypeVar
 from sqlite_utils import Database
 
 from gemmgen.device.identity import Identity, printable
-from gemmgen.device.limits import Learned
+from gemmgen.device.limits import Learned, Limits
 from gemmgen.store.files import explaining, reading
 from gemmgen.store.records import (
     ROW_ERRORS,
@@ -17,6 +17,7 @@ from gemmgen.store.records import (
     Winner,
     parse_identity,
     parse_learned,
+    parse_limits,
     parse_winner,
 )
 
@@ -28,6 +29,7 @@ class Contents:
     """All that a look-up needs of one file."""
 
     path: Path
+    limits: dict[Identity, Limits]
     winners: list[Winner]
     learned: dict[tuple[Identity, str, str], Learned]  # By device, driver and family.
     faults: list[str]  # One message for each row that had to be left out.
@@ -63,16 +65,29 @@ def _read(path: Path, state: object) -> Contents:
     faults: list[str] = []
 
     def valid(db: Database, table: str, parse: Callable[[Row], T]) -> Iterator[T]:
-        for row in with_devices(db, table):
+        devices = table == "devices"
+        for row in (
+            db.query("SELECT id AS row, * FROM devices") if devices else with_devices(db, table)
+        ):
             try:
                 yield parse(row)
             except ROW_ERRORS as error:
                 faults.append(describe_fault(path, table, row, error))
 
     with reading(path) as db:
+        limits = dict(valid(db, "devices", _keyed_limits))
         winners = list(valid(db, "winners", parse_winner))
         learned = dict(valid(db, "learned_limits", _keyed_learned))
-    return Contents(path, winners, learned, faults)
+    return Contents(path, limits, winners, learned, faults)
+
+
+def read_trials(path: Path) -> list[Row]:
+    with reading(path) as db:
+        return list(with_devices(db, "trials"))
+
+
+def _keyed_limits(row: Row) -> tuple[Identity, Limits]:
+    return parse_identity(row), parse_limits(row["limits"])
 
 
 def _keyed_learned(row: Row) -> tuple[tuple[Identity, str, str], Learned]:

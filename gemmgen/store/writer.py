@@ -1,5 +1,6 @@
 """Writing to a database. Each method commits before it returns."""
 
+import functools
 import json
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -16,11 +17,15 @@ from gemmgen.families.profile import Profile
 from gemmgen.problem import Problem
 from gemmgen.store import reader
 from gemmgen.store.files import explaining, open_for_writing, transaction
+from gemmgen.store.reader import Contents
 from gemmgen.store.records import (
     ROW_ERRORS,
     Row,
     Trial,
     Winner,
+    parse_identity,
+    parse_learned,
+    parse_limits,
     parse_trial,
     parse_winner,
     target_columns,
@@ -34,6 +39,10 @@ class Writer:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._db = open_for_writing(path)
+
+    def compact(self) -> None:
+        with explaining(self.path):
+            self._db.vacuum()
 
     def close(self) -> None:
         self._db.close()
@@ -81,10 +90,31 @@ class Writer:
                 earned = holder.profile == winner.profile or holder.profile in beaten
                 if not (winner.measured and earned):
                     return False
-            device_id = self._device_id(winner.device, winner.limits)
-            columns = {"device_id": device_id, **winner_columns(winner)}
-            self._db.table("winners").insert(columns, replace=True)
+            self._insert_winner(winner, self._device_id(winner.device, winner.limits))
             return True
+
+    def absorb(self, other: Contents, trials: list[Row]) -> None:
+        """Merge another file's rows. The outcome depends on neither order nor repetition."""
+        with self._writing():
+            ids = {device: self._merged_device(device, x) for device, x in other.limits.items()}
+            for winner in other.winners:
+                holder = self.winner(winner.device, winner.problem, winner.profile.family)
+                self._insert_winner(
+                    max(filter(None, (holder, winner)), key=_merit), ids[winner.device]
+                )
+            for (identity, driver, family), learned in other.learned.items():
+                key = {"driver": driver, "family": family}
+                known = map(parse_learned, self._select("learned_limits", identity, key))
+                tightest = functools.reduce(Learned.tightest, known, learned)
+                row = {"device_id": ids[identity], **key, **asdict(tightest)}
+                self._db.table("learned_limits").insert(row, replace=True)
+            columns = [name for name in self._db.table("trials").columns_dict if name != "id"]
+            present = set(self._db.execute(f"SELECT {', '.join(columns)} FROM trials"))
+            rows = ({**row, "device_id": ids[parse_identity(row)]} for row in trials)
+            new = dict.fromkeys(tuple(row[name] for name in columns) for row in rows)
+            self._db.table("trials").insert_all(
+                dict(zip(columns, values, strict=True)) for values in new if values not in present
+            )
 
     def put_learned(self, device: Device, family: str, learned: Learned) -> None:
         with self._writing():
@@ -102,8 +132,33 @@ class Writer:
         with explaining(self.path):
             return list(reader.with_devices(self._db, table, asdict(device) | columns))
 
+    def _insert_winner(self, winner: Winner, device_id: int) -> None:
+        row = {"device_id": device_id, **winner_columns(winner)}
+        self._db.table("winners").insert(row, replace=True)
+
+    def _merged_device(self, identity: Identity, limits: Limits) -> int:
+        """Two machines may report one device differently; the larger description is kept."""
+        rows = self._db.table("devices").rows_where(
+            " AND ".join(f"{name} = :{name}" for name in asdict(identity)), asdict(identity)
+        )
+        known = [limits, *(parse_limits(row["limits"]) for row in rows)]
+        return self._device_id(identity, max(known, key=lambda x: (x.compute_units, repr(x))))
+
     def _device_id(self, identity: Identity, limits: Limits) -> int:
         devices, reported = self._db.table("devices"), {"limits": json.dumps(asdict(limits))}
         device_id = int(devices.lookup(asdict(identity), reported))
         devices.update(device_id, reported)
         return device_id
+
+
+def _merit(winner: Winner) -> tuple[object, ...]:
+    """A total order. By the shortest time, a slower machine never displaces a faster one's."""
+    time = -(winner.seconds or 0)
+    return (
+        winner.measured,
+        winner.generator,
+        time,
+        str(winner.profile),
+        winner.driver,
+        winner.default_seconds or 0,
+    )

@@ -2,6 +2,7 @@
 
 import math
 import statistics
+from dataclasses import replace
 from pathlib import Path
 
 import pyopencl as cl
@@ -43,6 +44,11 @@ class Bench:
         """All that can be done while other workers do the same."""
         self._executable(profile, problem)
         self._operands(problem)
+
+    def scout(self, profile: Profile, problem: Problem) -> None:
+        """Also leave the driver's cache the kernel that other shapes may need: split, or not."""
+        self.prepare(profile, problem)
+        self._executable(replace(profile, split_k=1 + (profile.split_k == 1)), problem)
 
     def measure(self, profile: Profile, problem: Problem, cutoff: float = math.inf) -> float:
         """The seconds for one product. A candidate slower than `cutoff` gets only one run."""

@@ -3,6 +3,7 @@
 import math
 import statistics
 import time
+from collections import Counter
 from concurrent.futures import ALL_COMPLETED, FIRST_COMPLETED, Future, wait
 from contextlib import suppress
 from dataclasses import replace
@@ -29,6 +30,7 @@ _MARGIN = 0.99  # A challenger must beat the stored winner by more than noise.
 _STORED_SEEDS = 4
 _REMATCHES = 14
 _NEW_VETERANS = 2
+_SCOUTED = 20
 _FAILURES_TO_GIVE_UP = 8  # On a family that is not portable, before any success.
 _WORTH_ANOTHER_TRY = (REFUSED, Cause.MEMORY)
 
@@ -57,11 +59,12 @@ class Contest:
         # Only a time from this run counts, so earlier leaders are timed again.
         leaders = sorted((p for p in earlier if earlier[p]), key=lambda p: earlier[p] or 0)[:2]
         stored = dict.fromkeys(choice.profile for choice in catalogue.choices(problem, family))
+        scouted = self._winners_elsewhere() if target.scouts else []
         seeds = {p: "stored" for p in (self._holder, self._before, *leaders) if p}
         seeds |= dict.fromkeys(defaults[:1], "default")
-        for profile in [*list(stored)[:_STORED_SEEDS], *defaults]:
+        for profile in [*list(stored)[:_STORED_SEEDS], *defaults, *scouted]:
             if profile not in earlier:
-                seeds.setdefault(profile, "stored" if profile in stored else "default")
+                seeds.setdefault(profile, "default" if profile in defaults else "stored")
         self._seeds = list(seeds.items())
         self._last_resorts = list(blocked.ladder()) if family == "blocked" else []
         name = disk_cache.key_of(
@@ -70,7 +73,7 @@ class Contest:
         self._search = Search(
             target.family, problem, limits, len(history), run.storage, name, self._refused
         )
-        self._veterans = run.veterans.setdefault((problem.element, problem.layout, family), set())
+        self._veterans = run.veterans.setdefault(target.kernels, set())
         for profile, seconds in earlier.items():
             if profile not in seeds:
                 self._search.tell(profile, seconds)
@@ -91,6 +94,16 @@ class Contest:
             self._crown()
             raise
         return None
+
+    def _winners_elsewhere(self) -> list[Profile]:
+        """The profiles that have won most often on this device, for any shape."""
+        wins = Counter(
+            replace(winner.profile, split_k=1)
+            for winner in self._run.catalogue.own_winners()
+            if isinstance(winner.profile, self._target.family)
+            and winner.problem.element.size == self._problem.element.size
+        )
+        return [profile for profile, _ in wins.most_common(_SCOUTED)]
 
     def _rematch(self) -> None:
         """Time the likeliest of this run's earlier leaders: they need no build."""
@@ -116,12 +129,13 @@ class Contest:
         run = self._run
         idle = list(run.workers)
         building: dict[Future[None], tuple[Worker, Profile, str]] = {}
+        method = "scout" if self._target.scouts else "prepare"
         # A compiler that runs beside a CPU kernel spoils its timing.
         until = ALL_COMPLETED if run.device.limits.kind == "cpu" else FIRST_COMPLETED
         while True:
             while idle and self._time_for_more(len(building)) and (entry := self._next()):
                 worker = idle.pop()
-                future = run.threads.submit(run.build, worker, "prepare", entry[0], self._problem)
+                future = run.threads.submit(run.build, worker, method, entry[0], self._problem)
                 building[future] = worker, *entry
             if not building:
                 return
@@ -163,6 +177,8 @@ class Contest:
             self._builders[profile] = worker
             seconds = self._times[profile] = self._measure(profile)
             trial = Trial(profile, source, PASSED, seconds)
+            if self._target.scouts and source != "search":
+                self._veterans.add(replace(profile, split_k=1))
         except KernelError as error:
             self._note_failure(profile, error)
             trial = Trial(profile, source, error.cause, detail=error.detail)

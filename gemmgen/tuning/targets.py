@@ -1,16 +1,22 @@
 """What a tuning run works through."""
 
+from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gemmgen.device.limits import Limits
 from gemmgen.device.record import Device
 from gemmgen.device.selection import supports
+from gemmgen.elements import Element
 from gemmgen.errors import DeviceError
 from gemmgen.families.defaults import suitable_families
 from gemmgen.families.profile import FAMILIES, Profile
 from gemmgen.problem import Problem, Shape, require_choice
 from gemmgen.runtime.geometry import job_of
+
+_THIN = 256
+_MANY = 8
+_SCOUT_WEIGHT = 12
 
 
 @dataclass(frozen=True)
@@ -18,6 +24,13 @@ class Target:
     problem: Problem
     family: type[Profile]
     weight: float = 1  # Its share of the budget.
+    scouts: bool = False  # It builds the first guesses for many later targets too.
+
+    @property
+    def kernels(self) -> tuple[Element, str, str]:
+        """Equal for targets on which the same builds can be timed."""
+        problem = self.problem
+        return problem.element, problem.layout, f"{self.family.family} {problem.precision}"
 
     def __str__(self) -> str:
         return f"{self.problem} {self.family.family}"
@@ -47,9 +60,21 @@ def targets_for(device: Device, problems: Iterable[Problem], family: str | None)
         problem = job_of(asked, device.limits.kind).problem
         suitable = [FAMILIES[family]] if family else suitable_families(problem, device.limits)
         targets.append(Target(problem, suitable[0]))
-        if not family and not suitable[0].portable:
-            targets.append(Target(problem, FAMILIES["blocked"], weight=0.6))
-    return list(dict.fromkeys(targets))
+        if not suitable[0].portable:
+            # A family that needs large blocks may lose a thin product to the next one.
+            thin = min(problem.shape.m, problem.shape.n) <= _THIN and problem.element.size == 2
+            others = [x for x in suitable[1:] if x.portable or thin]
+            targets += [Target(problem, other, weight=0.6) for other in others]
+    return _with_scouts(list(dict.fromkeys(targets)))
+
+
+def _with_scouts(targets: list[Target]) -> list[Target]:
+    """A budget that is spread over many shapes leaves most of them no time for a build."""
+    counts = Counter(target.kernels for target in targets)
+    for position, target in enumerate(targets):
+        if (count := counts.pop(target.kernels, 0)) >= _MANY:
+            targets[position] = replace(target, scouts=True, weight=min(count, _SCOUT_WEIGHT))
+    return targets
 
 
 def require_fit(device: Device, problem: Problem) -> None:

@@ -133,7 +133,7 @@ void gemm_blocked(
     const int item_m = get_local_id(1), item_n = get_local_id(0);
 
     /* Where this work-item's share of each copy to local memory starts. */
-    const int a_line = id / 16, a_at = id % 16 * 1;
+    const int a_line = id / 16, a_at = id % 16;
     a += a_line * a_row_stride + a_at;
 
     float sum[TILE_M][RUNS_N];

@@ -1,0 +1,70 @@
+"""Merging databases, and writing the small one that an app ships."""
+
+import tempfile
+from collections.abc import Collection, Iterable
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from gemmgen.device.identity import Identity
+from gemmgen.errors import DatabaseError
+from gemmgen.store.files import explaining
+from gemmgen.store.reader import Contents, read, read_trials
+from gemmgen.store.writer import Writer
+
+
+def sound_contents(path: Path) -> Contents:
+    """To copy a file without its invalid rows would lose them unseen."""
+    contents = read(path)
+    if contents.faults:
+        raise DatabaseError("\n".join(contents.faults))
+    return contents
+
+
+def merge(sources: list[Path], into: Path) -> None:
+    loaded = [(sound_contents(source), read_trials(source)) for source in sources]
+    if into.exists():
+        sound_contents(into)
+    with closing(Writer(into)) as writer:
+        for contents, trials in loaded:
+            writer.absorb(contents, trials)
+
+
+def export(sources: list[Contents], out: Path) -> None:
+    """Winners and learned limits only: trials hold build logs, and those hold paths."""
+    if out.exists() and read_trials(out):
+        raise DatabaseError(
+            f"{out} holds trials, so it is not an earlier export; name another file"
+        )
+    if not any(source.winners for source in sources):
+        raise DatabaseError("there are no winners to export; run `gemmgen tune` first")
+    with explaining(out):
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=out.parent) as folder:
+            with closing(Writer(Path(folder, out.name))) as writer:
+                for source in sources:
+                    writer.absorb(source, [])
+                writer.compact()
+            writer.path.replace(out)
+
+
+def only(contents: Contents, devices: Collection[Identity]) -> Contents:
+    return replace(
+        contents,
+        limits={device: x for device, x in contents.limits.items() if device in devices},
+        winners=[winner for winner in contents.winners if winner.device in devices],
+        learned={key: x for key, x in contents.learned.items() if key[0] in devices},
+    )
+
+
+def stored_devices(files: Iterable[Contents], fragment: str) -> list[Identity]:
+    """The devices with winners that `fragment` names, whether or not they are attached."""
+    known = sorted({winner.device for file in files for winner in file.winners})
+    wanted = fragment.strip().casefold()
+    found = [x for x in known if wanted == str(x).casefold()] or [
+        x for x in known if wanted in f"{x.vendor} {x}".casefold()
+    ]
+    if not found:
+        choices = "".join(f"\n  {device}" for device in known) or " none"
+        raise DatabaseError(f"no stored device matches {fragment!r}. There are:{choices}")
+    return found
