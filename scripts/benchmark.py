@@ -21,10 +21,12 @@ from gemmgen.runtime import reference
 from gemmgen.timing import repeats_for, sample
 
 PEERS = ("clblast", "cublas", "numpy")
-SAMPLE_SECONDS = 0.02
+SAMPLE_SECONDS = 0.01
 POOL = 16_777_259  # Operands repeat this many random values; a prime.
-# NumPy's threads and PoCL's spin for a while after a product, at the other's cost.
-SETTLE_SECONDS = 0.15
+# Each entrant starts from rest. On a CPU, idle threads spin for a while at the next one's cost;
+# a GPU that has hit its power limit keeps its clock low for a while.
+CPU_REST_SECONDS, GPU_REST_SECONDS = 0.15, 0.06
+HOT_FLOPS = 2e10
 
 
 @click.command(help=__doc__)
@@ -68,7 +70,8 @@ def main(
         options = {"precision": problem.precision, "family": what.family, "db": what.db}
         a, b = operands(problem)
         field = entrants(problem, a, b, queue, names, clblast_parameters, host, use_plan, options)
-        seconds = race(field, problem, a, b, rounds, SETTLE_SECONDS if on_cpu else 0)
+        rest = CPU_REST_SECONDS if on_cpu else GPU_REST_SECONDS * (problem.flops > HOT_FLOPS)
+        seconds = race(field, problem, a, b, rounds, rest)
         line = f"{problem!s:38}{problem.flops / seconds['gemmgen'] / 1e9:10.1f}"
         for name in names:
             best = min((s for who, s in seconds.items() if who.startswith(name)), default=None)
@@ -136,7 +139,7 @@ def clblast(queue: cl.CommandQueue, parameters: Path | None) -> CLBlast:
 
 
 def race(
-    field: dict[str, Entrant], problem: Problem, a: Host, b: Host, rounds: int, settle: float
+    field: dict[str, Entrant], problem: Problem, a: Host, b: Host, rounds: int, rest: float
 ) -> dict[str, float]:
     repeats = {}
     for name, entrant in field.items():
@@ -146,7 +149,7 @@ def race(
     times: dict[str, list[float]] = {name: [] for name in field}
     for _ in range(rounds):
         for name, entrant in field.items():
-            time.sleep(settle)
+            time.sleep(rest)
             sample(entrant.run, entrant.wait)
             times[name].append(sample(entrant.run, entrant.wait, repeats[name]))
     return {name: statistics.median(each) for name, each in times.items()}

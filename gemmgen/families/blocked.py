@@ -21,31 +21,34 @@ MOST_USEFUL_ITEMS = 512
 # neighbouring work-items share a line.
 _LANES = 4
 
-# First guesses for a GPU: work-items along m, n and k; the tile; block_k.
+# First guesses for a GPU: work-items along m, n and k; the tile; block_k and unroll_k.
 _SMALL_TILES = (
-    (16, 16, 1, 4, 4, 16),
-    (8, 8, 1, 4, 4, 16),
-    (8, 8, 4, 4, 4, 32),
-    (8, 4, 8, 4, 4, 64),
-    (4, 8, 8, 4, 4, 64),
-    (4, 4, 16, 4, 4, 128),
-    (2, 8, 16, 8, 4, 128),
-    (1, 8, 16, 8, 4, 128),
-    (1, 8, 32, 4, 4, 256),
-    (1, 4, 64, 4, 4, 256),
-    (1, 8, 32, 1, 4, 256),
-    (1, 2, 128, 1, 4, 512),
-    (4, 4, 2, 2, 2, 16),
+    (16, 16, 1, 4, 4, 16, 16),
+    (8, 8, 1, 4, 4, 16, 16),
+    (8, 8, 4, 4, 4, 32, 8),
+    (8, 4, 8, 4, 4, 64, 8),
+    (4, 8, 8, 4, 4, 64, 8),
+    (4, 4, 16, 4, 4, 128, 8),
+    (2, 8, 16, 8, 4, 128, 8),
+    (1, 8, 16, 8, 4, 128, 8),
+    (1, 8, 32, 4, 4, 256, 8),
+    (1, 4, 64, 4, 4, 256, 4),
+    (1, 8, 32, 1, 4, 256, 8),
+    (1, 2, 128, 1, 4, 512, 4),
+    (4, 4, 2, 2, 2, 16, 8),
 )
 # These need up to 255 registers, which not every vendor's compiler hands out.
 _LARGE_TILES = (
-    (8, 16, 1, 16, 8, 8),
-    (16, 16, 1, 8, 8, 8),
-    (8, 16, 1, 8, 8, 16),
-    (8, 8, 2, 8, 8, 16),
-    (4, 16, 2, 8, 8, 16),
-    (4, 8, 4, 8, 8, 32),
-    (2, 16, 4, 8, 4, 32),
+    (8, 16, 1, 16, 8, 8, 8),
+    (8, 16, 1, 16, 8, 16, 4),
+    (16, 16, 1, 8, 8, 8, 2),
+    (8, 16, 1, 8, 8, 16, 16),
+    (8, 8, 2, 8, 8, 16, 8),
+    (4, 16, 2, 8, 8, 16, 8),
+    (4, 8, 4, 8, 8, 32, 8),
+    (4, 4, 16, 8, 8, 128, 8),
+    (2, 16, 4, 8, 4, 32, 8),
+    (1, 4, 32, 8, 4, 256, 8),
 )
 
 
@@ -194,10 +197,10 @@ class Blocked(Profile):
             direct = cls(items_m=1, items_n=1, a_local=0, b_local=0, unroll_k=1, band=8)
             yield replace(direct, tile_m=4, tile_n=16, vector=width).simplified()
             return
-        vector = 2 if problem.element == FLOAT64 else 4
-        staged = cls(vector=vector, pad=vector, transpose_a=1, buffers=2, lanes_n=8, band=8)
+        vector, lanes = (2, 2) if problem.element == FLOAT64 else (4, 8)
+        staged = cls(vector=vector, pad=4, transpose_a=1, buffers=2, lanes_n=lanes, band=8)
         for sizes in (*(_LARGE_TILES if limits.nvidia_sm else ()), *_SMALL_TILES):
-            *items, tile_m, tile_n, block_k = sizes
+            *items, tile_m, tile_n, block_k, unroll_k = sizes
             while math.prod(items) > limits.work_items:
                 items[items.index(max(items))] //= 2
             items_m, items_n, items_k = items
@@ -209,8 +212,8 @@ class Blocked(Profile):
                 tile_m=tile_m,
                 tile_n=tile_n,
                 block_k=block_k,
-                unroll_k=min(block_k, 16),
-                look_ahead=int(tile_m * tile_n * problem.element.size >= 512),
+                unroll_k=unroll_k,
+                look_ahead=int(tile_m * tile_n >= 64),
             ).simplified()
 
     @property
@@ -237,6 +240,10 @@ class Blocked(Profile):
 
     def k_step(self, element: Element) -> int:
         return self.block_k
+
+    def speedup(self, element: Element) -> float:
+        reads = (self.tile_m + self.tile_n) / (self.tile_m * self.tile_n)
+        return super().speedup(element) / (1 + 2 * reads)
 
     @property
     def pipeline_depth(self) -> int:

@@ -4,39 +4,52 @@ import math
 from dataclasses import replace
 
 from gemmgen.arithmetic import ceil_div, powers_of_two, round_up
-from gemmgen.device.limits import Limits
+from gemmgen.device.limits import KIB, Limits
+from gemmgen.elements import Element
 from gemmgen.families.profile import Profile
 from gemmgen.problem import Problem
 
-# All costs are in multiply-adds of one compute unit.
-_STORE = 32
-_PARTIAL_SUM = 40  # Written, then read back.
-_BYTE = 10  # To or from main memory.
+# All costs are in float32 multiply-adds of one compute unit; a million is about 4 µs on a GPU.
 _LAUNCH = 1_000_000
-# A GPU's compute unit needs about this many work-items to hide latency.
-_SATURATING_ITEMS = 256
+_STORE = 32
+_BYTE = 10  # To or from main memory.
+_PARTIAL_SUM = 40  # Written, then read back.
+_REGISTER_BYTES = 256 * KIB
+_RESIDENT_ITEMS = 2048
 _MOST_PARTS = 512
 
 
 def cost(profile: Profile, problem: Problem, limits: Limits) -> float:
-    shape = problem.shape
+    """The slowest of arithmetic, waiting and main memory, plus each launch's own cost."""
+    shape, element, units = problem.shape, problem.element, limits.compute_units
     block_m, block_n = profile.block
-    k_part = round_up(ceil_div(shape.k, profile.split_k), profile.k_step(problem.element))
+    step = profile.k_step(element)
+    k_part = round_up(ceil_div(shape.k, profile.split_k), step)
     parts = ceil_div(shape.k, k_part)
     blocks = ceil_div(shape.m, block_m) * ceil_div(shape.n, block_n) * parts * shape.batch
-    turns = ceil_div(blocks, limits.compute_units)
+    turns = ceil_div(blocks, units)
+
+    loads = profile.load_cost * profile.bytes_loaded(element) * (block_m + block_n)
+    per_k = block_m * block_n / profile.speedup(element) + loads
+    arithmetic = turns * (per_k * k_part + _STORE * block_m * block_n)
+    waiting = 0.0
     if limits.kind == "gpu":
-        items = min(_SATURATING_ITEMS, limits.work_items) // math.prod(profile.local_size)
-        turns = max(turns, items)
-    per_k = block_m * block_n / profile.speedup(problem.element) + profile.load_cost * (
-        block_m + block_n
-    )
-    total = _LAUNCH + turns * (per_k * k_part + _STORE * block_m * block_n)
-    total += sum(_LAUNCH + _BYTE * size / limits.compute_units for size in profile.passes(problem))
+        rounds = ceil_div(turns, _resident_groups(profile, element, limits))
+        waiting = rounds * (k_part / step * profile.turn_latency + profile.start_latency)
+    memory = _BYTE * sum(problem.operand_bytes) / units
+    total = _LAUNCH + float((arithmetic**3 + waiting**3 + memory**3) ** (1 / 3))
+
+    total += sum(_LAUNCH + _BYTE * size / units for size in profile.passes(problem))
     if profile.split_k > 1:
-        sums = parts * shape.batch * shape.m * shape.n
-        total += _LAUNCH + _PARTIAL_SUM * sums / limits.compute_units
+        total += _LAUNCH + _PARTIAL_SUM * parts * shape.batch * shape.m * shape.n / units
     return total
+
+
+def _resident_groups(profile: Profile, element: Element, limits: Limits) -> int:
+    items = math.prod(profile.local_size)
+    by_registers = _REGISTER_BYTES // (items * (profile.private_bytes(element) + 128))
+    by_local = limits.local_bytes // max(profile.local_bytes(element), 1)
+    return max(min(by_registers, by_local, _RESIDENT_ITEMS // items, 32), 1)
 
 
 def useful_splits(problem: Problem) -> tuple[int, ...]:

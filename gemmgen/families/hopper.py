@@ -31,6 +31,7 @@ class Hopper(TensorProfile):
     family: ClassVar[str] = "hopper"
     rank: ClassVar[int] = 3
     peak: ClassVar[float] = 16
+    start_latency: ClassVar[float] = 800_000
 
     tile_m: int = one_of(64, 128, default=64)
     block_n: int = one_of(64, 128, 192, 256, default=128)

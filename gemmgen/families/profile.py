@@ -53,8 +53,11 @@ class Profile(ABC):
     family: ClassVar[str]
     rank: ClassVar[int]  # Of the families that suit a device, the highest is tried first.
     portable: ClassVar[bool] = True
-    # For the cost model: one value's way into a block, in multiply-adds.
-    load_cost: ClassVar[float] = 16
+    # For the cost model, in multiply-adds: a byte's way into a block, and how long a work-group
+    # that is alone waits in each turn of its loop and at its start.
+    load_cost: ClassVar[float] = 2
+    turn_latency: ClassVar[float] = 150_000
+    start_latency: ClassVar[float] = 400_000
 
     split_k: int = between(1, MOST_PARTS, default=1)
 
@@ -155,6 +158,10 @@ class Profile(ABC):
     def needs_fallback(self, element: Element) -> bool:
         """Whether `prepare` sets a guard, for values that only plain arithmetic gets right."""
         return False
+
+    def bytes_loaded(self, element: Element) -> int:
+        """For each value of an operand."""
+        return element.size
 
     def passes(self, problem: Problem) -> list[int]:
         """For the cost model: the bytes that each launch besides the main one moves."""

@@ -69,6 +69,8 @@ class Tile:
 @dataclass(frozen=True, kw_only=True)
 class TensorProfile(Profile):
     portable: ClassVar[bool] = False
+    load_cost: ClassVar[float] = 0.4
+    turn_latency: ClassVar[float] = 50_000
     # 16-bit multiply-adds a cycle, as a multiple of plain float32 ones.
     peak: ClassVar[float]
 
@@ -100,6 +102,10 @@ class TensorProfile(Profile):
         if element == FLOAT64:
             return 1
         return self.peak * 2 / arithmetic.piece.size / len(arithmetic.products)
+
+    def bytes_loaded(self, element: Element) -> int:
+        arithmetic = self.arithmetic(element)
+        return arithmetic.pieces * arithmetic.piece.size
 
     def k_step(self, element: Element) -> int:
         return self.arithmetic(element).line

@@ -107,7 +107,7 @@ class Contest:
 
     def _rematch(self) -> None:
         """Time the likeliest of this run's earlier leaders: they need no build."""
-        run, problem, limits = self._run, self._problem, self._search.limits
+        problem, limits = self._problem, self._search.limits
         fitted = [
             split
             for veteran in sorted(self._veterans, key=str)
@@ -116,11 +116,18 @@ class Contest:
         ]
         fitted.sort(key=lambda profile: cost(profile, problem, limits))
         stored = [p for p, _ in self._seeds if replace(p, split_k=1) in self._veterans]
-        for profile in dict.fromkeys([*stored, *fitted[:_REMATCHES]]):
-            if self._times and time.monotonic() + 8 * self._measuring_seconds > self._deadline:
+        self._time_while_cheap([*stored, *fitted[:_REMATCHES]])
+        for leader in sorted(self._times, key=self._times.__getitem__)[:2]:
+            self._time_while_cheap(
+                [replace(leader, split_k=1), *ranked_splits(leader, problem, limits)[:4]]
+            )
+
+    def _time_while_cheap(self, profiles: list[Profile]) -> None:
+        for profile in profiles:
+            if self._times and time.monotonic() + 4 * self._measuring_seconds > self._deadline:
                 return
             if profile not in self._search.scores and self._search.claim(profile):
-                self._try(run.workers[0], profile, "stored", built=None)
+                self._try(self._run.workers[0], profile, "stored", built=None)
 
     def _is_untried(self, profile: Profile) -> bool:
         return profile not in self._failed and profile not in self._times
@@ -201,12 +208,14 @@ class Contest:
             self._failed.add(profile)
 
     def _measure(self, profile: Profile, cutoff: float = _CUTOFF) -> float:
-        run, start = self._run, time.monotonic()
+        run, worker = self._run, self._builders.get(profile, self._run.workers[0])
+        run.call(worker, "prepare", profile, self._problem, timeout=run.patience)
+        start = time.monotonic()
         best = min(self._times.values(), default=math.inf)
         # With no time to go by, allow for a device that manages one GFLOP/s.
         expected = self._problem.shape.flops / 1e9 if best == math.inf else 8 * best
         seconds: float = run.call(
-            self._builders.get(profile, run.workers[0]),
+            worker,
             "measure",
             profile,
             self._problem,

@@ -3,6 +3,7 @@
 import os
 import time
 from collections import Counter
+from collections.abc import Hashable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +11,6 @@ from types import TracebackType
 from typing import Any, Self
 
 from gemmgen.device.record import Device
-from gemmgen.elements import Element
 from gemmgen.errors import Cause, KernelError
 from gemmgen.families.blocked import Blocked
 from gemmgen.families.profile import Profile
@@ -45,8 +45,8 @@ class Run:
         self.hard_end = self.end + _OVERTIME_SECONDS
         self.device = device
         self.storage = storage
-        # The leaders so far, by element, layout and family. The first worker keeps them built.
-        self.veterans: dict[tuple[Element, str, str], set[Profile]] = {}
+        # The leaders so far, by Target.kernels. The first worker keeps them built.
+        self.veterans: dict[Hashable, set[Profile]] = {}
         self.progress = progress
         self.writer = Writer(path)
         self.workers = [Worker(runner, path) for _ in range(_worker_count(runner, targets))]
@@ -63,8 +63,9 @@ class Run:
     def __exit__(
         self, kind: object, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        for worker in self.workers:
-            worker.close()
+        # A driver takes a while to let a process go, so all go at once.
+        with ThreadPoolExecutor(len(self.workers)) as closers:
+            closers.map(Worker.close, self.workers)
         self.threads.shutdown()
         self.writer.close()
 

@@ -1,13 +1,12 @@
 """What a tuning run works through."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 
 from gemmgen.device.limits import Limits
 from gemmgen.device.record import Device
 from gemmgen.device.selection import supports
-from gemmgen.elements import Element
 from gemmgen.errors import DeviceError
 from gemmgen.families.defaults import suitable_families
 from gemmgen.families.profile import FAMILIES, Profile
@@ -23,14 +22,15 @@ _SCOUT_WEIGHT = 12
 class Target:
     problem: Problem
     family: type[Profile]
+    device_kind: str
     weight: float = 1  # Its share of the budget.
     scouts: bool = False  # It builds the first guesses for many later targets too.
 
     @property
-    def kernels(self) -> tuple[Element, str, str]:
+    def kernels(self) -> Hashable:
         """Equal for targets on which the same builds can be timed."""
-        problem = self.problem
-        return problem.element, problem.layout, f"{self.family.family} {problem.precision}"
+        job = job_of(self.problem, self.device_kind)
+        return job.a.form, job.b.form, job.c.form, job.precision, self.family
 
     def __str__(self) -> str:
         return f"{self.problem} {self.family.family}"
@@ -53,18 +53,18 @@ def default_shapes(limits: Limits) -> list[tuple[Shape, str]]:
 def targets_for(device: Device, problems: Iterable[Problem], family: str | None) -> list[Target]:
     if family is not None:
         require_choice("family", family, FAMILIES)
-    targets = []
+    targets, kind = [], device.limits.kind
     for asked in problems:
         require_fit(device, asked)
         # As `matmul` will look it up: a single column is multiplied as a single row, and so on.
-        problem = job_of(asked, device.limits.kind).problem
+        problem = job_of(asked, kind).problem
         suitable = [FAMILIES[family]] if family else suitable_families(problem, device.limits)
-        targets.append(Target(problem, suitable[0]))
+        targets.append(Target(problem, suitable[0], kind))
         if not suitable[0].portable:
             # A family that needs large blocks may lose a thin product to the next one.
             thin = min(problem.shape.m, problem.shape.n) <= _THIN and problem.element.size == 2
             others = [x for x in suitable[1:] if x.portable or thin]
-            targets += [Target(problem, other, weight=0.6) for other in others]
+            targets += [Target(problem, other, kind, weight=0.6) for other in others]
     return _with_scouts(list(dict.fromkeys(targets)))
 
 
