@@ -15,7 +15,7 @@ from gemmgen.runtime.geometry import job_of
 
 _THIN = 256
 _MANY = 8
-_SCOUT_WEIGHT = 12
+_SCOUT_WEIGHT = 14
 
 
 @dataclass(frozen=True)
@@ -72,8 +72,8 @@ def _with_scouts(targets: list[Target]) -> list[Target]:
     """A budget that is spread over many shapes leaves most of them no time for a build."""
     counts = Counter(target.kernels for target in targets)
     for position, target in enumerate(targets):
-        if (count := counts.pop(target.kernels, 0)) >= _MANY:
-            targets[position] = replace(target, scouts=True, weight=min(count, _SCOUT_WEIGHT))
+        if counts.pop(target.kernels, 0) >= _MANY:
+            targets[position] = replace(target, scouts=True, weight=_SCOUT_WEIGHT)
     return targets
 
 

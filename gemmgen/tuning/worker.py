@@ -16,6 +16,10 @@ from gemmgen.errors import Cause, DeviceError, GemmgenError, KernelError
 
 _LAST_WORDS_BYTES = 1500
 _START_SECONDS = 60
+# sqlite-utils would import pandas wherever that is installed, which takes longer than all else.
+_MAIN = (
+    "import sys; sys.modules['pandas'] = None; import gemmgen.tuning.worker_main as m; m.serve()"
+)
 
 
 class Worker:
@@ -54,7 +58,7 @@ class Worker:
     def _start(self) -> None:
         # multiprocessing would import the user's script again, and a fork would inherit OpenCL.
         self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "gemmgen.tuning.worker_main"],
+            [sys.executable, "-P", "-c", _MAIN],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,

@@ -32,7 +32,3 @@ def serve() -> None:
         pickle.dump(answer, answers)
         answers.flush()
     os._exit(0)
-
-
-if __name__ == "__main__":
-    serve()
