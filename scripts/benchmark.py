@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +10,13 @@ import click
 import numpy as np
 import peers
 import pyopencl as cl
-from peers import CLBlast, Entrant, Host
+from peers import CLBlast, Entrant, Host, last
 
 import gemmgen
 from gemmgen.cli.output import notice
 from gemmgen.cli.what import What, what_options
 from gemmgen.elements import Element
+from gemmgen.families.profile import FAMILIES
 from gemmgen.problem import Problem
 from gemmgen.runtime import reference
 from gemmgen.timing import repeats_for, sample
@@ -37,6 +38,7 @@ HOT_FLOPS = 2e10
 @click.option(
     "--clblast-parameters", type=click.Path(exists=True, path_type=Path), help="Also tuned."
 )
+@click.option("--also", type=click.Choice(sorted(FAMILIES)), help="Time this family alone too.")
 @click.option("--host", is_flag=True, help="NumPy arrays in and out, instead of device arrays.")
 @click.option("--plan", "use_plan", is_flag=True, help="Call a plan instead of matmul.")
 @click.option("--rounds", default=7, show_default=True, help="The median of these is reported.")
@@ -46,6 +48,7 @@ def main(
     what: What,
     wanted: tuple[str, ...],
     clblast_parameters: Path | None,
+    also: str | None,
     host: bool,
     use_plan: bool,
     rounds: int,
@@ -60,31 +63,60 @@ def main(
         "numpy": on_cpu or "numpy" in wanted,
     }
     names = [name for name in PEERS if present[name] and name in (wanted or PEERS)]
-    notice(f"{device}, driver {device.driver}. GFLOP/s, and gemmgen's speed over each peer's.")
-    click.echo(f"{'problem':38}{'gemmgen':>10}" + "".join(f"{name:>18}" for name in names))
-    ratios: dict[str, list[float]] = {name: [] for name in names}
+    ours = {"gemmgen": what.family} | ({also: also} if also else {})
+    notice(f"{device}, driver {device.driver}. GFLOP/s, and our speed over each peer's.")
+    widths = dict.fromkeys(ours, 10) | dict.fromkeys(names, 10 + 8 * len(ours))
+    click.echo(f"{'problem':38}" + "".join(f"{name:>{width}}" for name, width in widths.items()))
+    ratios: dict[tuple[str, str], list[float]] = {(own, name): [] for own in ours for name in names}
     for problem in problems:
-        shape = problem.shape
-        if problem.flops > most_gflop * 1e9 or min(shape.m, shape.n) < least_side:
+        if problem.flops > most_gflop * 1e9 or min(problem.shape.m, problem.shape.n) < least_side:
             continue
-        options = {"precision": problem.precision, "family": what.family, "db": what.db}
         a, b = operands(problem)
-        field = entrants(problem, a, b, queue, names, clblast_parameters, host, use_plan, options)
-        rest = CPU_REST_SECONDS if on_cpu else GPU_REST_SECONDS * (problem.flops > HOT_FLOPS)
-        seconds = race(field, problem, a, b, rounds, rest)
-        line = f"{problem!s:38}{problem.flops / seconds['gemmgen'] / 1e9:10.1f}"
-        for name in names:
-            best = min((s for who, s in seconds.items() if who.startswith(name)), default=None)
-            if best:
-                ratios[name].append(best / seconds["gemmgen"])
-            line += (
-                f"{problem.flops / best / 1e9:10.1f}{ratios[name][-1]:7.2f}x" if best else " " * 18
+        x, y = peers.upload(a, queue), peers.upload(b, queue)
+        field = {}
+        for own, family in ours.items():
+            options: dict[str, Any] = {
+                "precision": problem.precision,
+                "family": family,
+                "db": what.db,
+            }
+            field[own] = (
+                peers.on_host(partial(gemmgen.matmul, a, b, device=queue, **options))
+                if host
+                else peers.gemmgen_entrant(x, y, use_plan, **options)
             )
-        click.echo(line)
-    for name, each in ratios.items():
+        if "clblast" in names and CLBlast.supports(problem):
+            for parameters in {None, clblast_parameters}:
+                field[f"clblast {parameters}"] = clblast(queue, parameters).entrant(x, y, problem)
+        if "cublas" in names:
+            field["cublas"] = peers.cublas_entrant(a, b, problem.precision == "tf32", host)
+        if "numpy" in names and problem.element.size >= 4:
+            field["numpy"] = peers.on_host(partial(np.matmul, a, b))
+        rest = CPU_REST_SECONDS if on_cpu else GPU_REST_SECONDS * (problem.flops > HOT_FLOPS)
+        click.echo(row(problem, race(field, problem, a, b, rounds, rest), widths, ratios))
+    for (own, name), each in ratios.items():
         if len(each) > 1:
             mean = statistics.geometric_mean(each)
-            click.echo(f"over {name}: geometric mean {mean:.2f}x, worst {min(each):.2f}x")
+            click.echo(f"{own} over {name}: geometric mean {mean:.2f}x, worst {min(each):.2f}x")
+
+
+def row(
+    problem: Problem,
+    seconds: dict[str, float],
+    widths: dict[str, int],
+    ratios: dict[tuple[str, str], list[float]],
+) -> str:
+    """One line of the table. Its ratios are added to `ratios`."""
+    line = f"{problem!s:38}"
+    for name, width in widths.items():
+        best = min((s for who, s in seconds.items() if who.split()[0] == name), default=None)
+        cell = f"{problem.flops / best / 1e9:.1f}" if best else ""
+        for (own, peer), each in ratios.items():
+            if best and peer == name:
+                each.append(best / seconds[own])
+                cell += f"{each[-1]:7.2f}x"
+        line += cell.rjust(width)
+    return line
 
 
 @cache
@@ -101,36 +133,10 @@ def operands(problem: Problem) -> tuple[Host, Host]:
         if order == "T":
             return matrix(columns, rows, "N", start).mT
         values = pool(problem.element)[start : start + shape.batch * rows * columns]
-        return np.resize(values, (*batch, rows, columns)).copy()
+        return np.resize(values, (*batch, rows, columns))
 
     a, b = tuple(problem.layout)
     return matrix(shape.m, shape.k, a, 0), matrix(shape.k, shape.n, b, 1_000_002)
-
-
-def entrants(
-    problem: Problem,
-    a: Host,
-    b: Host,
-    queue: cl.CommandQueue,
-    names: list[str],
-    clblast_parameters: Path | None,
-    host: bool,
-    use_plan: bool,
-    options: dict[str, Any],
-) -> dict[str, Entrant]:
-    x, y = peers.upload(a, queue), peers.upload(b, queue)
-    if host:
-        field = {"gemmgen": peers.on_host(lambda: gemmgen.matmul(a, b, device=queue, **options))}
-    else:
-        field = {"gemmgen": peers.gemmgen_entrant(x, y, use_plan, **options)}
-    if "clblast" in names and CLBlast.supports(problem):
-        for parameters in {None, clblast_parameters}:
-            field[f"clblast {parameters}"] = clblast(queue, parameters).entrant(x, y, problem)
-    if "cublas" in names:
-        field["cublas"] = peers.cublas_entrant(a, b, problem.precision == "tf32", host)
-    if "numpy" in names and problem.element.size >= 4:
-        field["numpy"] = peers.on_host(lambda: a @ b)
-    return field
 
 
 @cache
@@ -144,7 +150,7 @@ def race(
     repeats = {}
     for name, entrant in field.items():
         sample(entrant.run, entrant.wait)
-        require_right(name, entrant.result(), problem, a, b)
+        require_right(name, entrant, problem, a, b)
         repeats[name] = repeats_for(sample(entrant.run, entrant.wait), SAMPLE_SECONDS)
     times: dict[str, list[float]] = {name: [] for name in field}
     for _ in range(rounds):
@@ -155,14 +161,14 @@ def race(
     return {name: statistics.median(each) for name, each in times.items()}
 
 
-def require_right(name: str, result: Host, problem: Problem, a: Host, b: Host) -> None:
+def require_right(name: str, entrant: Entrant, problem: Problem, a: Host, b: Host) -> None:
     shape = problem.shape
     rows, columns = (np.linspace(0, side - 1, 16).astype(int) for side in (shape.m, shape.n))
-    left, right = reference.widened(a[..., rows, :]), reference.widened(b[..., columns])
+    left, right = (reference.widened(x) for x in (last(a)[rows], last(b)[:, columns]))
     error = reference.relative_error(problem.element, problem.precision, shape.k)
     if name == "cublas" and problem.element.size == 2:
         error += 2**-10  # It may add its partial sums in 16 bits.
-    found = result[..., rows, :][..., columns]
+    found = entrant.rows(rows)[:, columns]
     if reference.mismatches(found, left @ right, error * (np.abs(left) @ np.abs(right))).any():
         raise click.ClickException(f"{name} is wrong on {problem}")
 

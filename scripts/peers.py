@@ -8,7 +8,7 @@ import shutil
 import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,7 @@ Host = NDArray[Any]
 class Entrant:
     run: Callable[[], object]
     wait: Callable[[], object]
-    result: Callable[[], Host]
+    rows: Callable[[NDArray[Any]], Host]  # Those rows of the last product in the result.
 
 
 def upload(x: Host, queue: cl.CommandQueue) -> Array:
@@ -38,9 +38,16 @@ def upload(x: Host, queue: cl.CommandQueue) -> Array:
     return Array(queue, x.shape, x.dtype, data=stored.base_data, strides=x.strides)
 
 
-def download(x: Any) -> Host:
-    host = np.empty(x.shape, x.dtype)
-    cl.enqueue_copy(x.queue, host.view(np.uint8), x.base_data, wait_for=x.events)
+def last(stack: Any) -> Any:
+    return stack[-1] if stack.ndim == 3 else stack
+
+
+def download(x: Any, rows: NDArray[Any]) -> Host:
+    matrix = last(x)
+    host = np.empty((len(rows), matrix.shape[1]), x.dtype)
+    for row, landing in zip(rows, host, strict=True):
+        offset = matrix.offset + int(row) * matrix.strides[0]
+        cl.enqueue_copy(x.queue, landing.view(np.uint8), x.base_data, src_offset=offset)
     return host
 
 
@@ -49,7 +56,7 @@ def result_like(x: Array, y: Array) -> Array:
 
 
 def on_host(multiply: Callable[[], Host]) -> Entrant:
-    return Entrant(multiply, lambda: None, multiply)
+    return Entrant(multiply, lambda: None, lambda rows: last(multiply())[rows])
 
 
 def gemmgen_entrant(x: Array, y: Array, use_plan: bool, **options: Any) -> Entrant:
@@ -57,9 +64,9 @@ def gemmgen_entrant(x: Array, y: Array, use_plan: bool, **options: Any) -> Entra
     assert x.queue
     if use_plan:
         plan = gemmgen.plan(x, y, out, **options)
-        return Entrant(lambda: plan(x, y, out), x.queue.finish, lambda: download(out))
+        return Entrant(lambda: plan(x, y, out), x.queue.finish, partial(download, out))
     return Entrant(
-        lambda: gemmgen.matmul(x, y, out, **options), x.queue.finish, lambda: download(out)
+        lambda: gemmgen.matmul(x, y, out, **options), x.queue.finish, partial(download, out)
     )
 
 
@@ -91,7 +98,9 @@ def cublas_entrant(a: Host, b: Host, tf32: bool, from_host: bool) -> Entrant:
     x, y = there(a), there(b)
     out = x @ y
     multiply = torch.bmm if a.ndim == 3 else torch.mm
-    return Entrant(lambda: multiply(x, y, out=out), torch.cuda.synchronize, lambda: back(out))
+    return Entrant(
+        lambda: multiply(x, y, out=out), torch.cuda.synchronize, lambda rows: back(last(out)[rows])
+    )
 
 
 class CLBlast:
@@ -117,7 +126,6 @@ class CLBlast:
 
     def entrant(self, x: Array, y: Array, problem: Problem) -> Entrant:
         out, shape = result_like(x, y), problem.shape
-        out.set(np.zeros(out.shape, out.dtype))
         single = problem.element.name == "float32"
         gemm = self._library.CLBlastSgemm if single else self._library.CLBlastDgemm
         real, size = ctypes.c_float if single else ctypes.c_double, ctypes.c_size_t
@@ -137,7 +145,7 @@ class CLBlast:
             *(ctypes.byref(ctypes.c_void_p(self._queue.int_ptr)), None),
         )
         return Entrant(
-            lambda: _checked(gemm(*arguments)), self._queue.finish, lambda: download(out)
+            lambda: _checked(gemm(*arguments)), self._queue.finish, partial(download, out)
         )
 
     def _override(self, kernel: str, bits: int, values: dict[str, int]) -> None:

@@ -242,8 +242,15 @@ class Blocked(Profile):
         return self.block_k
 
     def speedup(self, element: Element) -> float:
-        reads = (self.tile_m + self.tile_n) / (self.tile_m * self.tile_n)
-        return super().speedup(element) / (1 + 2 * reads)
+        reads = sum(route.tile // route.width for route in self.routes)
+        return super().speedup(element) / (
+            1 + 32 / element.accumulator.size * reads / (self.tile_m * self.tile_n)
+        )
+
+    def bytes_loaded(self, element: Element) -> int:
+        """Without local memory, every work-item loads for itself."""
+        items = self.items_m * self.items_n
+        return element.size * sum(x.block if x.local else items * x.tile for x in self.routes)
 
     @property
     def pipeline_depth(self) -> int:

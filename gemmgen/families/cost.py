@@ -10,10 +10,12 @@ from gemmgen.families.profile import Profile
 from gemmgen.problem import Problem
 
 # All costs are in float32 multiply-adds of one compute unit; a million is about 4 µs on a GPU.
-_LAUNCH = 1_000_000
-_STORE = 32
-_BYTE = 10  # To or from main memory.
-_PARTIAL_SUM = 40  # Written, then read back.
+# These and the families' own are a least-squares fit to timings on an H100, good to about 12%.
+_LAUNCH = 800_000
+_ENQUEUE = 2_300_000  # The host cannot launch faster.
+_STORE = 10
+_BYTE = 13  # To or from main memory.
+_PARTIAL_SUM = 49  # Written, then read back.
 _REGISTER_BYTES = 256 * KIB
 _RESIDENT_ITEMS = 2048
 _MOST_PARTS = 512
@@ -29,7 +31,7 @@ def cost(profile: Profile, problem: Problem, limits: Limits) -> float:
     blocks = ceil_div(shape.m, block_m) * ceil_div(shape.n, block_n) * parts * shape.batch
     turns = ceil_div(blocks, units)
 
-    loads = profile.load_cost * profile.bytes_loaded(element) * (block_m + block_n)
+    loads = profile.load_cost * profile.bytes_loaded(element)
     per_k = block_m * block_n / profile.speedup(element) + loads
     arithmetic = turns * (per_k * k_part + _STORE * block_m * block_n)
     waiting = 0.0
@@ -39,10 +41,12 @@ def cost(profile: Profile, problem: Problem, limits: Limits) -> float:
     memory = _BYTE * sum(problem.operand_bytes) / units
     total = _LAUNCH + float((arithmetic**3 + waiting**3 + memory**3) ** (1 / 3))
 
-    total += sum(_LAUNCH + _BYTE * size / units for size in profile.passes(problem))
+    passes = profile.passes(problem)
+    total += sum(_LAUNCH + _BYTE * size / units for size in passes)
     if profile.split_k > 1:
         total += _LAUNCH + _PARTIAL_SUM * parts * shape.batch * shape.m * shape.n / units
-    return total
+    launches = 1 + len(passes) + (profile.split_k > 1)
+    return float((total**3 + (launches * _ENQUEUE) ** 3) ** (1 / 3))
 
 
 def _resident_groups(profile: Profile, element: Element, limits: Limits) -> int:

@@ -30,8 +30,10 @@ _MOST_BUFFER_BYTES = ALIGNMENT * 2**31
 class Hopper(TensorProfile):
     family: ClassVar[str] = "hopper"
     rank: ClassVar[int] = 3
-    peak: ClassVar[float] = 16
-    start_latency: ClassVar[float] = 800_000
+    peak: ClassVar[float] = 15
+    load_cost: ClassVar[float] = 0.94
+    turn_latency: ClassVar[float] = 32_000
+    start_latency: ClassVar[float] = 180_000
 
     tile_m: int = one_of(64, 128, default=64)
     block_n: int = one_of(64, 128, 192, 256, default=128)

@@ -55,9 +55,9 @@ class Profile(ABC):
     portable: ClassVar[bool] = True
     # For the cost model, in multiply-adds: a byte's way into a block, and how long a work-group
     # that is alone waits in each turn of its loop and at its start.
-    load_cost: ClassVar[float] = 2
-    turn_latency: ClassVar[float] = 150_000
-    start_latency: ClassVar[float] = 400_000
+    load_cost: ClassVar[float] = 2.5
+    turn_latency: ClassVar[float] = 120_000
+    start_latency: ClassVar[float] = 900_000
 
     split_k: int = between(1, MOST_PARTS, default=1)
 
@@ -160,8 +160,8 @@ class Profile(ABC):
         return False
 
     def bytes_loaded(self, element: Element) -> int:
-        """For each value of an operand."""
-        return element.size
+        """By a work-group, for one step of k."""
+        return element.size * sum(self.block)
 
     def passes(self, problem: Problem) -> list[int]:
         """For the cost model: the bytes that each launch besides the main one moves."""

@@ -69,8 +69,6 @@ class Tile:
 @dataclass(frozen=True, kw_only=True)
 class TensorProfile(Profile):
     portable: ClassVar[bool] = False
-    load_cost: ClassVar[float] = 0.4
-    turn_latency: ClassVar[float] = 50_000
     # 16-bit multiply-adds a cycle, as a multiple of plain float32 ones.
     peak: ClassVar[float]
 
@@ -105,7 +103,7 @@ class TensorProfile(Profile):
 
     def bytes_loaded(self, element: Element) -> int:
         arithmetic = self.arithmetic(element)
-        return arithmetic.pieces * arithmetic.piece.size
+        return arithmetic.pieces * arithmetic.piece.size * sum(self.block)
 
     def k_step(self, element: Element) -> int:
         return self.arithmetic(element).line

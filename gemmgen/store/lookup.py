@@ -21,7 +21,7 @@ from gemmgen.store.records import Winner
 ORIGINS = ("device", "other platform", "starting point", "architecture", "vendor")
 
 # How much slower a profile is assumed to be for each doubling between its shape and ours.
-_DOUBT_PER_DOUBLING = 0.06
+_DOUBT_PER_DOUBLING = 0.1
 _OTHER_LAYOUT_DOUBLINGS = 1.5
 _NEIGHBOURS = 12
 

@@ -24,6 +24,8 @@ from gemmgen.tuning.workload import Workload
 
 _SAMPLES = 5
 _ENOUGH_SECONDS = 0.1
+_RETRIES = 3
+_SLACK = 1e-4  # What waiting adds to a single run.
 
 
 class Bench:
@@ -110,9 +112,11 @@ def _measure(
     with failing_as(Cause.LAUNCH):
         seconds = sample(run, wait)
         workload.check(profile.precision(workload.problem.element.real))
-        if seconds < max(cutoff, _ENOUGH_SECONDS):
-            seconds = sample(run, wait)  # The first run also paid for its memory.
-        if seconds > cutoff + 1e-4:
+        # The first run also paid for its memory, and any may have met another worker's check.
+        for retry in range(_RETRIES):
+            if seconds < max(cutoff, _ENOUGH_SECONDS) and (not retry or seconds > cutoff + _SLACK):
+                seconds = min(seconds, sample(run, wait))
+        if seconds > cutoff + _SLACK:
             return seconds
         repeats = repeats_for(seconds)
         count = min(_SAMPLES, math.ceil(_ENOUGH_SECONDS / seconds))
