@@ -23,6 +23,7 @@ from gemmgen.timing import repeats_for, sample
 
 PEERS = ("clblast", "cublas", "numpy")
 SAMPLE_SECONDS = 0.01
+CPU_SAMPLE_SECONDS = 0.05  # A CPU's clock takes a while to rise after its rest.
 POOL = 16_777_259  # Operands repeat this many random values; a prime.
 # Each entrant starts from rest. On a CPU, idle threads spin for a while at the next one's cost;
 # a GPU that has hit its power limit keeps its clock low for a while.
@@ -147,11 +148,11 @@ def clblast(queue: cl.CommandQueue, parameters: Path | None) -> CLBlast:
 def race(
     field: dict[str, Entrant], problem: Problem, a: Host, b: Host, rounds: int, rest: float
 ) -> dict[str, float]:
-    repeats = {}
+    repeats, length = {}, CPU_SAMPLE_SECONDS if rest == CPU_REST_SECONDS else SAMPLE_SECONDS
     for name, entrant in field.items():
         sample(entrant.run, entrant.wait)
         require_right(name, entrant, problem, a, b)
-        repeats[name] = repeats_for(sample(entrant.run, entrant.wait), SAMPLE_SECONDS)
+        repeats[name] = repeats_for(sample(entrant.run, entrant.wait), length)
     times: dict[str, list[float]] = {name: [] for name in field}
     for _ in range(rounds):
         for name, entrant in field.items():

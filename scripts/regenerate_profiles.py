@@ -65,6 +65,10 @@ def gpu_steps() -> Iterator[Step]:
         + problems(["512", "4096", *thinnest[3:20:5], *thin[3:15:5]], nn, half),
     )
 
+    crowds = ["5120:32", "1024:96", "240:128", "512:128"]
+    yield Step(26, "blocked", problems(crowds, nn) + problems(crowds[:1], nn, half))
+    yield Step(9, "hopper", problems(crowds, nn, half))
+
     modes = [("float32", "full"), ("float32", "high"), ("float32", "tf32"), (half, "full")]
     yield Step(18, "hopper", [x for mode in modes for x in problems(["4096"], ["NT"], *mode)])
     large = [x for mode in modes for x in problems(["4096", "8192"], ALL_LAYOUTS, *mode)]
@@ -95,10 +99,10 @@ def cpu_steps() -> Iterator[Step]:
     shapes = ["512", "160", "48", *grid([16, 1, 4, 8, 32, 64, 160], weights)]
     shapes += ["5120x40x1280", "2560x2560x96", "4x768x65536"]
     squares = [x for t in ("f32", "f64") for x in problems(["1024", "2048"], ALL_LAYOUTS, t)]
-    yield Step(100, None, squares)
-    yield Step(30, None, problems(grid([16, 64, 4], weights[1:2])))
+    yield Step(70, None, squares)
+    yield Step(20, None, problems(grid([16, 64, 4], weights[1:2])))
     yield Step(
-        60,
+        45,
         None,
         problems(shapes) + problems(["160", *grid([1, 16, 64], weights[1:2])], dtype="float64"),
     )

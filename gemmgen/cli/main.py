@@ -7,6 +7,7 @@ import click
 
 from gemmgen.cli.database import db
 from gemmgen.cli.devices import devices
+from gemmgen.cli.exports import export, report
 from gemmgen.cli.measure import bench, verify
 from gemmgen.cli.output import notice
 from gemmgen.cli.profiles import check, emit
@@ -29,7 +30,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[devices, tune, check, emit, bench, verify, db],
+    commands=[devices, tune, check, emit, bench, verify, export, report, db],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="gemmgen")

@@ -9,7 +9,6 @@ from gemmgen.cli.output import json_option, notice, print_json, print_table, spe
 from gemmgen.cli.what import What, what_options
 from gemmgen.device.identity import printable
 from gemmgen.device.selection import select, strongest
-from gemmgen.elements import float_element
 from gemmgen.errors import GemmgenError
 from gemmgen.families.rules import require_valid
 from gemmgen.store.lookup import Catalogue
@@ -62,18 +61,9 @@ def bench(what: What, as_json: bool) -> None:
 @json_option
 def verify(what: What, as_json: bool) -> None:
     """Check the device's stored winners again. Exits with 1 if any fails."""
-    device, problems = what.resolve()
+    device = select(what.device, absent_too=True)
     catalogue = Catalogue(device, what.db)
-    shapes = {problem.shape for problem in problems}
-    elements = {float_element(dtype) for dtype in what.dtypes}
-    winners = [
-        winner
-        for winner in catalogue.own_winners()
-        if what.family in (None, winner.profile.family)
-        and (not what.has_shapes or winner.problem.shape in shapes)
-        and (not elements or winner.problem.element in elements)
-        and (not what.layouts or winner.problem.layout in what.layouts)
-    ]
+    winners = what.among(catalogue.own_winners())
     runner = device if device.attached else strongest()
     notice(f"Checking {len(winners)} stored winners of {device} on {runner}")
     with closing(Worker(runner, what.db)) as worker:

@@ -12,8 +12,9 @@ from gemmgen.device.record import Device
 from gemmgen.device.selection import DeviceSpec
 from gemmgen.elements import FLOAT32, float_element
 from gemmgen.families.profile import FAMILIES
-from gemmgen.problem import LAYOUTS, PRECISIONS, Problem
+from gemmgen.problem import LAYOUTS, PRECISIONS, Problem, Shape
 from gemmgen.shape_files import read_problems
+from gemmgen.store.records import Winner
 from gemmgen.tuning.api import ShapeSpec, resolve
 
 db_option = click.option(
@@ -56,6 +57,21 @@ class What:
     @property
     def has_shapes(self) -> bool:
         return bool(self.shapes or self.shapes_file)
+
+    def among(self, winners: list[Winner]) -> list[Winner]:
+        """Those that the options select. An option that is not given selects all."""
+        shapes = {Shape.parse(text) for text in self.shapes}
+        if self.shapes_file:
+            shapes |= {x.shape for x in read_problems(self.shapes_file, [FLOAT32], ["NN"], "full")}
+        elements = {float_element(dtype) for dtype in self.dtypes}
+        return [
+            winner
+            for winner in winners
+            if self.family in (None, winner.profile.family)
+            and (not shapes or winner.problem.shape in shapes)
+            and (not elements or winner.problem.element in elements)
+            and (not self.layouts or winner.problem.layout in self.layouts)
+        ]
 
     def resolve(self) -> tuple[Device, list[Problem]]:
         shapes: list[ShapeSpec] = list(self.shapes)

@@ -17,9 +17,13 @@ def render(template: str, arguments: Iterable[Argument], **context: Hashable) ->
     return _render(template, tuple(argument.declaration for argument in arguments), **context)
 
 
+def render_file(template: str, **context: object) -> str:
+    return _environment().get_template(template).render(context)
+
+
 @lru_cache(maxsize=512)
 def _render(template: str, parameters: tuple[str, ...], **context: Hashable) -> str:
-    source = _environment().get_template(f"{template}.cl.j2").render(context, parameters=parameters)
+    source = render_file(f"{template}.cl.j2", parameters=parameters, **context)
     source = re.sub(r" +\n", "\n", source)
     return re.sub(r"\n{3,}", "\n\n", source).strip() + "\n"
 
@@ -32,4 +36,5 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
         auto_reload=False,
+        autoescape=jinja2.select_autoescape(["html.j2"]),
     )

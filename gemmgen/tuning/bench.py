@@ -79,7 +79,9 @@ class Bench:
         if self._workload is None or self._workload.problem != problem:
             self._workload = None
             self._session.release_memory()
-            self._workload = Workload(self._session.queue, problem)
+            self._workload = Workload(
+                self._session.queue, problem, self._session.device.limits.kind == "cpu"
+            )
         return self._workload
 
 
@@ -90,7 +92,7 @@ def time_matmul(
     session, limits = own_session(device), device.limits
     ladder, job = Ladder(Catalogue(device, db), family), job_of(problem, limits.kind)
     choice, executable = ladder.climb_down(session.gates, job, limits.allocation_bytes)
-    workload = Workload(session.queue, problem)
+    workload = Workload(session.queue, problem, limits.kind == "cpu")
     times = [_measure(session, executable, workload, choice.profile, math.inf) for _ in range(3)]
     return choice, statistics.median(times)
 
@@ -102,7 +104,7 @@ def _measure(
     last: list[cl.Event] = []
 
     def run() -> None:
-        scalars = (0, 0, 0, 0, 1, 0)
+        scalars = (workload.offset, workload.offset, workload.offset, 0, 1, 0)
         last[:] = [session.enqueue(executable, queue, True, workload.buffers, scalars, [])]
 
     def wait() -> None:

@@ -11,19 +11,23 @@ from gemmgen.runtime.geometry import Strided, operands_of
 
 # Operands repeat this many random values. A prime, so that no two nearby rows are alike.
 _PERIOD = 262_139
+_NUMPY_ALIGNMENT = 16
 _SPOT_ROWS, _SPOT_COLUMNS = 6, 24
 
 
 class Workload:
-    def __init__(self, queue: cl.CommandQueue, problem: Problem) -> None:
+    def __init__(self, queue: cl.CommandQueue, problem: Problem, on_cpu: bool) -> None:
         self.problem = problem
+        # A CPU works on NumPy's arrays in place, and those start part-way into a cache line.
+        margin = _NUMPY_ALIGNMENT * on_cpu
+        self.offset = margin // problem.element.size
         self._queue = queue
         self._a, self._b, self._c = operands_of(problem)
         rng = np.random.default_rng(0)
         self._values = rng.standard_normal((2, _PERIOD), np.float32).astype(problem.element.dtype)
         with failing_as(Cause.MEMORY):
             a, b, c = (
-                cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, size)
+                cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, margin + size)
                 for size in problem.operand_bytes
             )
             self._fill(a, self._values[0])
@@ -58,11 +62,12 @@ class Workload:
     def _row_offsets(self) -> list[int]:
         batch_stride, row_stride, _ = self._c.strides
         size = self.problem.element.size
-        return [(self._batch * batch_stride + int(row) * row_stride) * size for row in self._rows]
+        first = self.offset + self._batch * batch_stride
+        return [(first + int(row) * row_stride) * size for row in self._rows]
 
     def _lines(self, matrix: Strided, values: np.ndarray, rows: np.ndarray) -> reference.Values:
         batch_stride, row_stride, k_stride = matrix.strides
-        starts = self._batch * batch_stride + rows[:, None] * row_stride
+        starts = self.offset + self._batch * batch_stride + rows[:, None] * row_stride
         where = starts + np.arange(self.problem.shape.k) * k_stride
         lines: reference.Values = reference.widened(values)[where % _PERIOD]
         return lines

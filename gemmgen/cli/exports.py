@@ -1,0 +1,65 @@
+"""gemmgen export and gemmgen report"""
+
+from pathlib import Path
+
+import click
+
+from gemmgen.cli.output import notice
+from gemmgen.cli.what import What, db_option, what_options
+from gemmgen.device.identity import Identity
+from gemmgen.device.selection import select
+from gemmgen.errors import DatabaseError, DeviceError
+from gemmgen.exports.c_sources import ELEMENTS, write_c_sources
+from gemmgen.exports.report import write_report
+from gemmgen.store import shipping
+from gemmgen.store.files import files_to_read
+from gemmgen.store.reader import Contents
+
+
+@click.command()
+@click.argument("folder", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+@what_options
+def export(folder: Path, what: What) -> None:
+    """Write a device's portable kernels as C sources, for apps without Python."""
+    paths = [what.db.absolute()] if what.db else files_to_read(None)
+    files = [shipping.sound_contents(path) for path in paths]
+    device = _stored_device(files, what)
+    found = {
+        (winner.problem, winner.profile.family): winner
+        for file in reversed(files)
+        for winner in what.among(file.winners)
+        if winner.device == device
+        and winner.profile.portable
+        and winner.problem.element in ELEMENTS
+    }
+    if not found:
+        raise DatabaseError(
+            f"no portable float32 or float64 winner of {device} matches; run `gemmgen tune` on it"
+        )
+    written = write_c_sources(folder, device, list(found.values()))
+    notice(f"Wrote gemmgen.h, example.c and {len(written) - 2} kernels for {device} to {folder}")
+
+
+@click.command()
+@click.argument("out", metavar="OUT.html", type=click.Path(dir_okay=False, path_type=Path))
+@db_option
+def report(out: Path, db: Path | None) -> None:
+    """Write one page on the limits, speeds and searches in a database."""
+    source = files_to_read(db)[0]
+    write_report(source, out)
+    notice(f"Wrote {out} from {source}")
+
+
+def _stored_device(files: list[Contents], what: What) -> Identity:
+    """The device need not be attached: it is looked up among those that have winners."""
+    name = what.device
+    if isinstance(name, str) and not (name.isdecimal() and len(name) < 3):
+        matches = shipping.stored_devices(files, name)
+    else:
+        matches = shipping.stored_devices(files, "")
+        if name is not None or len(matches) > 1:
+            return select(name).identity
+    if len(matches) > 1:
+        choices = "".join(f"\n  {device}" for device in matches)
+        raise DeviceError(f"{name!r} matches several stored devices. Choose one:{choices}")
+    return matches[0]

@@ -1,0 +1,1 @@
+"""Files for use outside gemmgen: C sources and the report."""
