@@ -2,6 +2,7 @@
  * PoCL's. The environment sets the faults:
  *
  *   FAULTY_NAME          report the ATI RV710's limits under this name, and allow only 1.0's calls
+ *   FAULTY_ALIAS         report this name and change nothing else
  *   FAULTY_DRIVER        report this driver version
  *   FAULTY_ITEMS         refuse to build, or else to launch, larger work-groups
  *   FAULTY_SILENT_ITEMS  pretend to launch larger work-groups
@@ -86,6 +87,8 @@ static cl_int platform_info(cl_platform_id platform, cl_platform_info what, size
 static cl_int device_info(cl_device_id device, cl_device_info what, size_t size, void *out,
                           size_t *size_out)
 {
+    if (getenv("FAULTY_ALIAS") && what == CL_DEVICE_NAME)
+        TEXT(getenv("FAULTY_ALIAS"));
     if (getenv("FAULTY_DRIVER") && what == CL_DRIVER_VERSION)
         TEXT(getenv("FAULTY_DRIVER"));
     if (getenv("FAULTY_REPORTED_ALLOCATION") && what == CL_DEVICE_MAX_MEM_ALLOC_SIZE)

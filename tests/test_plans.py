@@ -30,6 +30,20 @@ def test_a_plan_takes_new_operands_scalars_and_offsets():
     assert_array_equal(plan(x[0], y).get(), stack[0] @ b + integers(12))
 
 
+def test_repeated_calls_see_new_scalars_arrays_and_events():
+    a, b = integers(17, 9), integers(9, 12)
+    x, y, out, other = map(gemmgen.to_device, (a, b, np.zeros((17, 12), "f4"), 2 * a))
+    plan = gemmgen.plan(x, y, out, beta=1, profile="blocked:items_m=2,items_n=2")
+    for left, alpha in [(x, 1)] * 3 + [(x, 2), (other, 2), (x, 2), (x, 2)]:
+        plan(left, y, out, alpha=alpha)
+    x.add_event(gate := cl.UserEvent(x.context))
+    plan(x, y, out, alpha=2)
+    x.queue.flush()
+    assert out.events[0].command_execution_status != cl.command_execution_status.COMPLETE
+    gate.set_status(cl.command_execution_status.COMPLETE)
+    assert_array_equal(out.get(), 15 * (a @ b))
+
+
 def test_a_plan_refuses_other_operands():
     a, b = integers(8, 8), integers(8, 8)
     plan = gemmgen.plan(a, b)

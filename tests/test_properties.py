@@ -23,11 +23,15 @@ def test_a_profiles_text_round_trips(profile):
 @given(sides, sides, sides, st.sampled_from(["f4", "f8", "f2"]), st.data())
 def test_any_profile_is_right(profiles, m, n, k, dtype, data):
     profile = data.draw(profiles)
+    cpus = [device for device in gemmgen.devices() if device.limits.kind == "cpu"]
+    if profile.family == "packed" and not cpus:
+        pytest.skip("needs a CPU device")
+    device = cpus[-1] if profile.family == "packed" else None
     a, b = (
         np.asarray(integers(*shape, dtype=dtype), order=data.draw(st.sampled_from("CF")))
         for shape in ((m, k), (k, n))
     )
-    assert_array_equal(gemmgen.matmul(a, b, profile=profile), a @ b, strict=True)
+    assert_array_equal(gemmgen.matmul(a, b, profile=profile, device=device), a @ b, strict=True)
 
 
 @settings(max_examples=60)

@@ -1,6 +1,7 @@
 """Products whose operands the device can use where they lie."""
 
 import ctypes
+import threading
 import weakref
 from typing import Any
 
@@ -19,6 +20,8 @@ from gemmgen.runtime.request import Request
 _INPUTS = ("a", "b", "bias")
 # Intel's runtime copies a read-only buffer.
 _IN_PLACE = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
+
+_NO_CALL: tuple[Any, Any, Any] = (None, None, None)
 
 Offsets = tuple[int, int, int, int]
 
@@ -51,7 +54,9 @@ class OnDevice(_Direct):
     def __init__(self, request: Request, operands: Operands) -> None:
         super().__init__(request, operands)
         self._dense = request.dense_result
+        self._lock = threading.Lock()
         self._last: list[cl.Event] = []
+        self._again = _NO_CALL
         self._spans = [x and _byte_span(x) for x in self._layouts]
         self._has_sub_buffers = request.session.device.limits.opencl > (1, 0)
         # Asking the driver where a buffer lies costs more than all the rest of a call.
@@ -61,6 +66,25 @@ class OnDevice(_Direct):
         offsets, overwritten = self._locate(*operands)
         return self._product.bind((*offsets, alpha, beta), overwritten)
 
+    def repeat(self, a: Any, b: Any, out: Any, alpha: Any, beta: Any, bias: Any) -> bool:
+        """Do the last call again, if this is that call and there is nothing new to wait for."""
+        with self._lock:
+            call, alive, launch = self._again
+            if call != (id(a), id(b), id(out), id(bias), alpha, beta) or not alive:
+                return False
+            if (
+                a.events
+                or b.events
+                or out.events != self._last
+                or (bias is not None and bias.events)
+            ):
+                return False
+            try:
+                out.events[:] = self._last = [cl.enqueue_nd_range_kernel(*launch)]
+            except cl.Error as error:
+                raise translated(error, Cause.LAUNCH) from None
+            return True
+
     def knows(self, a: Any, b: Any, out: Any, bias: Any) -> tuple[Any, ...] | None:
         """What `_locate` found, if these very arrays have been here before."""
         known = self._located.get((id(a), id(b), id(out), id(bias)))
@@ -68,36 +92,38 @@ class OnDevice(_Direct):
         return known if known and known[2] else None
 
     def run(self, a: Any, b: Any, out: Any, alpha: Any, beta: Any, bias: Any) -> Any:
-        return self.launch(
-            self.knows(a, b, out, bias) or self._meet(a, b, out, bias), a, b, out, alpha, beta, bias
+        if self.repeat(a, b, out, alpha, beta, bias):
+            return out
+        offsets, overwritten, alive = known = self.knows(a, b, out, bias) or self._meet(
+            a, b, out, bias
         )
-
-    def launch(
-        self, known: tuple[Any, ...], a: Any, b: Any, out: Any, alpha: Any, beta: Any, bias: Any
-    ) -> Any:
-        token: object = known
+        result = out
         if out is None:
-            token = None
             allocator = a.allocator or self._request.session.result_pool(self._queue)
-            out = device_view(self._queue, self._dense, allocator=allocator)
-        events = out.events
-        # Our own last launch is ahead of this one anyway: the queue or the session sees to that.
-        wait_for = a.events + b.events if events == self._last else a.events + b.events + events
-        bias_data = None
-        if bias is not None:
-            wait_for += bias.events
-            bias_data = bias.base_data
-        event = self._product.run(
-            (a.base_data, b.base_data, out.base_data, bias_data, None),
-            (*known[0], alpha, beta),
-            known[1],
-            wait_for,
-            self._weights and (b if self._weights == "b" else a).forms,
-            token,
+            result = device_view(self._queue, self._dense, allocator=allocator)
+        buffers = (
+            a.base_data,
+            b.base_data,
+            result.base_data,
+            bias is not None and bias.base_data,
+            None,
         )
-        # It waited for the others, and add_event would block once there are a dozen.
-        events[:] = self._last = [event]
-        return out
+        forms = self._weights and (b if self._weights == "b" else a).forms
+        with self._lock:
+            wait_for = a.events + b.events + (bias.events if bias is not None else [])
+            # Our own last launch is ahead of this one anyway: the queue or the session sees to it.
+            if result.events != self._last:
+                wait_for += result.events
+            self._again = _NO_CALL
+            token = None if out is None else known
+            event = self._product.run(
+                buffers, (*offsets, alpha, beta), overwritten, wait_for, forms, token
+            )
+            # It waited for the others, and add_event would block once there are a dozen.
+            result.events[:] = self._last = [event]
+            if token and (launch := self._product.repeatable):
+                self._again = (id(a), id(b), id(out), id(bias), alpha, beta), alive, launch
+        return result
 
     def _meet(self, *arrays: Any) -> tuple[Any, ...]:
         alive: list[object] = []

@@ -62,6 +62,12 @@ class Executable:
         self._guarded = schedule.guarded
 
     @cached_property
+    def lone_launch(self) -> tuple[Any, ...] | None:
+        """The kernel and its sizes, if enqueueing it again is all that a repeated call needs."""
+        simple = len(self._steps) == 1 and not (self.schedule.temporary_bytes or self._flushes)
+        return self._steps[0][:3] if simple else None
+
+    @cached_property
     def identity(self) -> str:
         """Equal for executables that do the same to the same data."""
         return disk_cache.key_of([(x.kernel.source, x.arguments) for x in self.schedule.launches])

@@ -79,10 +79,12 @@ class Plan:
         if beta is None:
             beta = self._beta
         runner = self._on_device
-        if runner and (known := runner.knows(a, b, out, bias)):
-            if Session.forked or recording.active or out is None:
-                self._before_running(out, beta)
-            return runner.launch(known, a, b, out, alpha, beta, bias)
+        if runner:
+            unwatched = not (Session.forked or recording.active)
+            if unwatched and runner.repeat(a, b, out, alpha, beta, bias):
+                return out
+            if runner.knows(a, b, out, bias):
+                return self.run(a, b, out, alpha, beta, bias)
         operands = Operands.checked(a, b, out, bias)
         signatures = tuple(map(signature, operands))
         plan = self if signatures == self._signature else self._sibling(operands, signatures)

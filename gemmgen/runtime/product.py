@@ -80,6 +80,12 @@ class Product:
         self._room, self._bound, self._last = executable.schedule.temporary_bytes // 2, {}, None
         return self.run(buffers, scalars, overwritten, wait_for, forms)
 
+    @property
+    def repeatable(self) -> tuple[Any, ...] | None:
+        """enqueue_nd_range_kernel's arguments that do the last run again, if there are such."""
+        launch = self._last[2].lone_launch if self._last and self._in_order else None
+        return (self._queue, *launch) if launch else None
+
     def bind(self, scalars: Scalars, overwritten: Overwritten, unsplittable: bool = False) -> Bound:
         *offsets, alpha, beta = scalars
         job = self._job

@@ -24,6 +24,8 @@ ORIGINS = ("device", "other platform", "starting point", "architecture", "vendor
 _DOUBT_PER_DOUBLING = 0.1
 _OTHER_LAYOUT_DOUBLINGS = 1.5
 _NEIGHBOURS = 12
+_SPLIT_MARGIN = 1.1
+_SPLIT_LEAST_SECONDS = 70e-6  # What a host may take to enqueue its six launches.
 
 
 @dataclass(frozen=True)
@@ -83,7 +85,12 @@ class Catalogue:
         if exact_first:
             files = [file.path for file in self._files]
             exact = [(winner, path) for winner, path in group if winner.problem == problem]
-            exact.sort(key=lambda entry: (files.index(entry[1]), entry[0].seconds or 0))
+            exact.sort(
+                key=lambda entry: (
+                    files.index(entry[1]),
+                    _cautious(entry[0], entry[0].seconds or 0),
+                )
+            )
             yield from ((winner.profile, path) for winner, path in exact)
         group.sort(key=lambda entry: _doublings(entry[0].problem, problem))
         families: dict[str, list[tuple[float, Profile, Path]]] = {}
@@ -105,8 +112,16 @@ class Catalogue:
         estimate = cost(profile, problem, limits)
         if winner.seconds:
             estimate *= winner.seconds / cost(winner.profile, winner.problem, winner.limits)
+            estimate = _cautious(winner, estimate)
         doubt = 1 + _DOUBT_PER_DOUBLING * _doublings(winner.problem, problem)
         return estimate * doubt, profile
+
+
+def _cautious(winner: Winner, seconds: float) -> float:
+    """Split operands must never lose to plain arithmetic, so they need a clear lead."""
+    if winner.profile.needs_fallback(winner.problem.element):
+        return max(seconds * _SPLIT_MARGIN, _SPLIT_LEAST_SECONDS)
+    return seconds
 
 
 def _readable(db: PathSpec) -> Iterator[Contents]:
