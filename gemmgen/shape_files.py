@@ -25,7 +25,7 @@ def read_problems(
     try:
         for cells in rows:
             row = {name: cell.strip() for name, cell in zip(header, cells, strict=False)}
-            if any(row.get(name) for name in "mnk") and not cells[0].startswith("#"):
+            if any(row.get(name) for name in "mnk") and not _is_comment(cells):
                 if any(cell.strip() for cell in cells[len(header) :]):
                     raise ShapeError("there are more values than the header has columns")
                 problems += _problems(row, elements, layouts, precision)
@@ -84,6 +84,11 @@ def _header(path: Path, lines: list[str]) -> tuple[int, str, list[str]]:
     raise ShapeError(f"{path} has no header with the columns m, n and k; it must be CSV in UTF-8")
 
 
+def _is_comment(cells: list[str]) -> bool:
+    # With the space, as #DIV/0! and #N/A are a spreadsheet's errors.
+    return cells[0].startswith("# ")
+
+
 def _problems(
     row: dict[str, str], elements: list[Element], layouts: list[str], precision: str
 ) -> list[Problem]:
@@ -106,4 +111,6 @@ def _size(name: str, text: str) -> int:
         return int(re.sub(r"\D", "", re.sub(r"[.,]00?$", "", text)))
     if whole := re.fullmatch(r"\+?([0-9]{1,20})(?:[.,]0*)?", text):
         return int(whole[1])
+    if re.fullmatch(r"[0-9](\.[0-9]+)?[eE]\+?[0-9]{1,2}", text) and float(text).is_integer():
+        return int(float(text))
     raise ShapeError(f"{name} must be a whole number, not {text[:40]!r}")

@@ -55,7 +55,8 @@ def test_refused(a, b, keywords, kind, advice):
 
 
 def test_operands_in_two_contexts():
-    other = cl.CommandQueue(cl.Context([gemmgen.queue().device]))
+    context = cl.Context([gemmgen.queue().device])
+    other = cl.CommandQueue(context)
     with pytest.raises(gemmgen.GemmgenError, match="one OpenCL context"):
         gemmgen.matmul(gemmgen.to_device(A), gemmgen.to_device(B, other))
 

@@ -58,7 +58,7 @@ def test_shapes_as_people_type_them(text):
         b"m,n,k,layout\n4096,64,8,NT\n",
         b"\xef\xbb\xbfK;Note;M;N;Layout\r\n8;caf\xe9;4096;64;nt\r\n;;;;\r\n",
         b'Our shapes\n\nm, n, k, layout\n"4,096", 64.0, 8, NT',
-        b"m\tn\tk\tlayout\r4096\t64\t8\tNT\r",
+        b"m\tn\tk\tlayout\r# wide\r4.096E+03\t64\t8\tNT\r",
     ],
 )
 def test_shape_files_as_spreadsheets_save_them(tmp_path, content):
@@ -77,6 +77,7 @@ def test_shape_files_as_spreadsheets_save_them(tmp_path, content):
         ("m;n;k\n32.000;2;3\n", "line 2: m is '32.000'"),
         ("m,n,k,layout\n1,2,3,XX\n", "line 2: unknown layout"),
         ("m,n,k\n", "no shapes"),
+        ("m,n,k\n#DIV/0!,2,3\n4,5,6\n", "line 2: m must be a whole number"),
     ],
 )
 def test_a_bad_shape_file_names_the_line_and_the_cause(tmp_path, content, message):

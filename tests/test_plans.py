@@ -114,7 +114,8 @@ def test_a_new_buffer_in_a_freed_ones_place():
 def test_dropped_contexts_are_let_go():
     a, handle = integers(8, 8), gemmgen.queue().device
     for _ in range(20):
-        x = gemmgen.to_device(a, cl.CommandQueue(cl.Context([handle])))
+        context = cl.Context([handle])
+        x = gemmgen.to_device(a, cl.CommandQueue(context))
         assert_array_equal(gemmgen.matmul(x, x).get(), a @ a)
     gc.collect()
     assert sum(type(each) is Session for each in gc.get_objects()) <= 8 + len(gemmgen.devices())

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
-from gemmgen.arithmetic import ceil_div, floor_power_of_two, powers_of_two
+from gemmgen.arithmetic import floor_power_of_two, powers_of_two
 from gemmgen.device.limits import Limits
 from gemmgen.elements import FLOAT64, Element
+from gemmgen.families.blocked_routes import Route
 from gemmgen.families.contract import add_group_per_block
 from gemmgen.families.job import Job
 from gemmgen.families.launch import Schedule
@@ -16,10 +17,6 @@ from gemmgen.problem import Problem
 
 # Larger work-groups leave too few registers for a useful tile.
 MOST_USEFUL_ITEMS = 512
-
-# A copy that transposes writes a line's values to the same few banks, so only this many
-# neighbouring work-items share a line.
-_LANES = 4
 
 # First guesses for a GPU: work-items along m, n and k; the tile; block_k and unroll_k.
 _SMALL_TILES = (
@@ -50,91 +47,6 @@ _LARGE_TILES = (
     (2, 16, 4, 8, 4, 32, 8),
     (1, 4, 32, 8, 4, 256, 8),
 )
-
-
-@dataclass(frozen=True, kw_only=True)
-class Route:
-    """How one operand reaches the registers. Its side is m for A and n for B."""
-
-    name: str
-    side: str
-    items: int
-    tile: int
-    block_k: int
-    group_items: int
-    vector: int
-    local: bool
-    local_row_per_k: bool
-    pad: int
-    k_contiguous: bool = False
-
-    @property
-    def block(self) -> int:
-        return self.items * self.tile
-
-    @property
-    def width(self) -> int:
-        """Neighbouring values of the tile, which one read can fetch."""
-        return math.gcd(self.vector, self.tile)
-
-    @property
-    def local_rows(self) -> int:
-        return self.block_k if self.local_row_per_k else self.block
-
-    @property
-    def local_pitch(self) -> int:
-        return (self.block if self.local_row_per_k else self.block_k) + self.pad
-
-    @property
-    def local_elements(self) -> int:
-        return self.local_rows * self.local_pitch if self.local else 0
-
-    # In global memory a block is `lines` of `line` contiguous values. The work-group copies it
-    # as a grid of `down` by `across` work-items.
-
-    @property
-    def lines(self) -> int:
-        return self.block if self.k_contiguous else self.block_k
-
-    @property
-    def line(self) -> int:
-        return self.block_k if self.k_contiguous else self.block
-
-    @property
-    def copy_width(self) -> int:
-        return math.gcd(self.vector, self.line)
-
-    @property
-    def across(self) -> int:
-        across = math.gcd(self.line // self.copy_width, self.group_items)
-        if not self.transposes:
-            return across
-        return math.gcd(across, floor_power_of_two(max(_LANES, self.group_items // self.lines)))
-
-    @property
-    def transposes(self) -> bool:
-        return self.k_contiguous == self.local_row_per_k
-
-    @property
-    def lanes(self) -> int:
-        """Consecutive work-items that copy from one line."""
-        return math.gcd(self.across, _LANES) if self.transposes else self.across
-
-    @property
-    def down(self) -> int:
-        return self.group_items // self.across
-
-    @property
-    def copies_down(self) -> int:
-        return ceil_div(self.lines, self.down)
-
-    @property
-    def copies_across(self) -> int:
-        return self.line // (self.across * self.copy_width)
-
-    @property
-    def staged_elements(self) -> int:
-        return self.copies_down * self.copies_across * self.copy_width if self.local else 0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,7 +3,6 @@
 import math
 import statistics
 import time
-from collections import Counter
 from concurrent.futures import ALL_COMPLETED, FIRST_COMPLETED, Future, wait
 from contextlib import suppress
 from dataclasses import replace
@@ -11,12 +10,11 @@ from dataclasses import replace
 from gemmgen.errors import Cause, KernelError
 from gemmgen.families import GENERATOR_VERSION, blocked
 from gemmgen.families.cost import cost, ranked_splits
-from gemmgen.families.defaults import default_profiles
 from gemmgen.families.profile import Profile
 from gemmgen.families.rules import refusals
 from gemmgen.runtime import disk_cache
-from gemmgen.runtime.ladder import Ladder
 from gemmgen.store.records import PASSED, REFUSED, Trial, Winner
+from gemmgen.tuning.field import starting_field
 from gemmgen.tuning.progress import Outcome
 from gemmgen.tuning.run import Run
 from gemmgen.tuning.search import Search
@@ -27,12 +25,9 @@ _CUTOFF = 1.5  # A candidate this many times slower than the leader is run only 
 _FINALISTS = 4
 _FINAL_ROUNDS = 5
 _MARGIN = 0.99  # A challenger must beat the stored winner by more than noise.
-_STORED_SEEDS = 4
 _REMATCHES = 14
 _NEW_VETERANS = 2
-_SCOUTED = 20
 _FAILURES_TO_GIVE_UP = 8  # On a family that is not portable, before any success.
-_WORTH_ANOTHER_TRY = (REFUSED, Cause.MEMORY)
 
 
 class Contest:
@@ -47,36 +42,22 @@ class Contest:
         self._builders: dict[Profile, Worker] = {}
         self._measuring_seconds = 0.0
 
-        family, catalogue = target.family.family, run.catalogue
-        limits = catalogue.limits(family)
+        family = target.family.family
         self._holder = self._stored_profile()
+        self._holder_excuses = 1
         history = run.writer.trials(run.device, problem, family)
-        earlier = {t.profile: t.seconds for t in history if t.outcome not in _WORTH_ANOTHER_TRY}
-        defaults = default_profiles(target.family, problem, limits)
-        self._default = defaults[0] if defaults else None
-        self._before = next((x.profile for x in Ladder(catalogue, family).rungs(problem)), None)
-
-        # Only a time from this run counts, so earlier leaders are timed again.
-        leaders = sorted((p for p in earlier if earlier[p]), key=lambda p: earlier[p] or 0)[:2]
-        stored = dict.fromkeys(choice.profile for choice in catalogue.choices(problem, family))
-        scouted = self._winners_elsewhere() if target.scouts else []
-        seeds = {p: "stored" for p in (self._holder, self._before, *leaders) if p}
-        seeds |= dict.fromkeys(defaults[:1], "default")
-        for profile in [*list(stored)[:_STORED_SEEDS], *defaults, *scouted]:
-            if profile not in earlier:
-                seeds.setdefault(profile, "default" if profile in defaults else "stored")
-        self._seeds = list(seeds.items())
+        self._field = field = starting_field(target, run.catalogue, self._holder, history)
+        self._seeds = list(field.seeds.items())
         self._last_resorts = list(blocked.ladder()) if family == "blocked" else []
-        name = disk_cache.key_of(
-            run.device.identity, run.device.driver, GENERATOR_VERSION, str(target)
-        )
+        self._veterans = run.veterans.setdefault(target.kernels, set())
+
+        device, limits = run.device, run.catalogue.limits(family)
+        name = disk_cache.key_of(device.identity, device.driver, GENERATOR_VERSION, str(target))
         self._search = Search(
             target.family, problem, limits, len(history), run.storage, name, self._refused
         )
-        self._veterans = run.veterans.setdefault(target.kernels, set())
-        for profile, seconds in earlier.items():
-            if profile not in seeds:
-                self._search.tell(profile, seconds)
+        for profile, seconds in field.settled.items():
+            self._search.tell(profile, seconds)
 
     def play(self) -> Outcome | None:
         self._run.progress.started(self._target)
@@ -94,16 +75,6 @@ class Contest:
             self._crown()
             raise
         return None
-
-    def _winners_elsewhere(self) -> list[Profile]:
-        """The profiles that have won most often on this device, for any shape."""
-        wins = Counter(
-            replace(winner.profile, split_k=1)
-            for winner in self._run.catalogue.own_winners()
-            if isinstance(winner.profile, self._target.family)
-            and winner.problem.element.size == self._problem.element.size
-        )
-        return [profile for profile, _ in wins.most_common(_SCOUTED)]
 
     def _rematch(self) -> None:
         """Time the likeliest of this run's earlier leaders: they need no build."""
@@ -188,6 +159,8 @@ class Contest:
                 self._veterans.add(replace(profile, split_k=1))
         except KernelError as error:
             self._note_failure(profile, error)
+            if time.monotonic() >= run.hard_end:
+                return  # The budget stopped it, so the next run should try it.
             trial = Trial(profile, source, error.cause, detail=error.detail)
             run.learn_from(worker, profile, self._target, error.cause)
             self._search.limits = run.catalogue.limits(profile.family)
@@ -202,8 +175,10 @@ class Contest:
     def _note_failure(self, profile: Profile, error: KernelError) -> None:
         self._run.note_failure(error)
         self._times.pop(profile, None)
-        # The stored winner is not unseated for want of memory, or of time at the very end.
+        # The stored winner is not unseated for want of memory or time, or for one slow build.
         excused = error.cause == Cause.MEMORY or time.monotonic() >= self._run.hard_end
+        if profile == self._holder and error.cause == Cause.TIMEOUT and self._holder_excuses:
+            self._holder_excuses, excused = 0, True
         if profile != self._holder or not excused:
             self._failed.add(profile)
 
@@ -269,12 +244,12 @@ class Contest:
             driver=run.device.driver,
             generator=GENERATOR_VERSION,
             seconds=times[best],
-            default_seconds=self._time_of(self._default),
+            default_seconds=self._time_of(self._field.default),
         )
         if not run.writer.put_winner(winner, beaten={*self._times, *self._failed}):
             return None
         trials = len(self._times) + len(self._failed)
-        return Outcome(winner, self._time_of(self._before), trials)
+        return Outcome(winner, self._time_of(self._field.before), trials)
 
     def _time_of(self, profile: Profile | None) -> float | None:
         return self._times.get(profile) if profile else None
