@@ -37,7 +37,9 @@ def example(tmp_path, db, layer):
 
 def test_on_the_tuned_device_no_fallback_is_needed(example, faulty, driver_log):
     example(faulty(alias=NAME + " (DRM 3.1)", refuse="items_m=8,items_n=8"))
-    assert set(driver_log()) == {"compiled"}
+    if not (log := driver_log()):
+        pytest.skip("the system's OpenCL loader has no layers")
+    assert set(log) == {"compiled"}
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from helpers import MULTIPLY, command, python
+from helpers import MULTIPLY, command, described, python, store
 
 from gemmgen import Profile
 from gemmgen.device.described import DESCRIBED
@@ -53,7 +53,10 @@ def test_a_card_that_overstates_its_work_groups(faulty, driver_log, db, name, li
 
 def test_overstated_local_memory_is_learned(faulty, db):
     env = faulty(name="Mystery 9", local=2048)
-    command(*TUNE, "--budget", 8, "--db", db, env=env)
+    # The stored winner is tried first, and needs 4 KiB.
+    card = described("Mystery 9", DESCRIBED[0].limits, "Portable Computing Language", "AMD")
+    store(db, card, "1,8,32,8,4,4,4,1,0", shape="64")
+    command(*TUNE, "--budget", 6, "--db", db, env=env)
     (device,) = json.loads(command("devices", "--json", "--db", db, env=env).stdout)
     assert device["learned"] == {"blocked": {"work_items": None, "local_bytes": 2048}}
 

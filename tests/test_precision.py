@@ -109,8 +109,7 @@ def test_high_keeps_22_bits_under_scaling(family, kind, orders):
         a += np.copysign(np.float32(0.01), a)
     a = np.asarray(np.ldexp(a, rng.integers(-40, 41, (500, 1), np.int8)), order=orders[0])
     b = np.asarray(np.ldexp(b, rng.integers(-40, 41, (1, 700), np.int8)), order=orders[1])
-    plan = gemmgen.plan(a, b, precision="high", family=family)
-    assert plan.profile.mode == "high"
+    plan = gemmgen.plan(a, b, precision="high", profile=f"{family}:mode=high,split_k=2")
     result = plan(a, b)
     print(kind, error_of(a, b)(result))
     assert not np.array_equal(result, gemmgen.matmul(a, b, precision="fma"))
@@ -121,10 +120,12 @@ def test_high_keeps_infinity_and_nan(family):
     a, b = data("positive", 300, 520, 260)
     a[3, 259], b[100, 7] = np.inf, np.nan
     expected = gemmgen.matmul(a, b, precision="fma")
-    assert_array_equal(gemmgen.matmul(a, b, precision="high", family=family), expected)
+    assert_array_equal(
+        gemmgen.matmul(a, b, precision="high", profile=f"{family}:mode=high"), expected
+    )
 
 
 def test_tf32_rounds_to_eleven_bits(family):
     a, b = data("diagonal", 512, 512, 512)
-    error = error_of(a, b)(gemmgen.matmul(a, b, precision="tf32", family=family))
+    error = error_of(a, b)(gemmgen.matmul(a, b, precision="tf32", profile=f"{family}:mode=tf32"))
     assert 2**12 < error <= 2**14 + 8

@@ -45,7 +45,7 @@ def test_weights_are_split_once(device, kernels_run, precision):
     if device.limits.nvidia_sm != 90:
         pytest.skip("needs tensor cores")
     x, w = integers(512, 1000), integers(1000, 900)
-    options = {"precision": precision, "family": "hopper"}
+    options = {"precision": precision, "profile": f"hopper:mode={precision},stages=2"}
     prepared = gemmgen.prepare(w, precision=precision)
     gemmgen.matmul(x, prepared, **options)
     kernels_run.clear()

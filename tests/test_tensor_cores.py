@@ -97,7 +97,8 @@ def test_batches_views_and_the_epilogue(device, family, dtype, precision):
     a, b = integers(3, 1, 150, 200, dtype=dtype), integers(2, 208, 136, dtype=dtype)
     c, bias = integers(3, 2, 149, 136), integers(136)
     x, y = view_on_device(a, a[..., 1:, :]), view_on_device(b, b[:, 8:])
-    options = {"family": family, "precision": precision, "bias": bias, "activation": "relu"}
+    profile = f"{family}:mode={precision},stages=2"
+    options = {"profile": profile, "precision": precision, "bias": bias, "activation": "relu"}
     result = gemmgen.matmul(x, y, gemmgen.to_device(c), alpha=2, beta=-1, **options)
     product = a[..., 1:, :].astype("f4") @ b[:, 8:].astype("f4")
     assert_array_equal(result.get(), np.maximum(2 * product - c + bias, 0))

@@ -99,7 +99,7 @@ class Mma(TensorProfile):
 
     def private_bytes(self, element: Element) -> int:
         arithmetic = self.arithmetic(element)
-        sums = self.tile_m * self.tile_n * element.accumulator.size
+        sums = self.tile_m * self.tile_n * element.accumulator.size * (1 + arithmetic.compensated)
         step = (self.tile_m + self.tile_n) * self.instruction_k(element) * arithmetic.piece.size
         # One step's fragments are loaded while the last one's are multiplied.
         return (sums + 2 * arithmetic.pieces * step) // _WARP + 4 * _ADDRESS_REGISTERS

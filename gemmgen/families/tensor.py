@@ -25,6 +25,8 @@ class Arithmetic:
     ptx: str
     # Which pieces of A and B are multiplied. The tensor cores truncate, so the smallest go first.
     products: tuple[tuple[int, int], ...] = ((0, 0),)
+    # Whether the long sum's rounding errors are carried into the next products, as Kahan's are.
+    compensated: bool = False
 
     @property
     def pieces(self) -> int:
@@ -41,7 +43,9 @@ _NATIVE = {
     FLOAT64: Arithmetic(FLOAT64, "f64"),
 }
 _FLOAT32_MODES = {
-    "full": Arithmetic(BFLOAT16, "bf16", ((2, 0), (0, 2), (1, 1), (1, 0), (0, 1), (0, 0))),
+    "full": Arithmetic(
+        BFLOAT16, "bf16", ((2, 0), (0, 2), (1, 1), (1, 0), (0, 1), (0, 0)), compensated=True
+    ),
     "high": Arithmetic(FLOAT16, "f16", ((1, 0), (0, 1), (0, 0))),
     "tf32": Arithmetic(FLOAT32, "tf32"),
 }

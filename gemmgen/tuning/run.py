@@ -26,6 +26,8 @@ from gemmgen.tuning.worker import Worker
 # Past its budget a run may go on this long, but only to get a first winner or to store one.
 _OVERTIME_SECONDS = 7.0
 _MOST_WORKERS = 14
+_USUAL_START_SECONDS = 3.0
+_SECONDS_A_WORKER = 3  # A short run would end before more had paid for their start.
 _CANARY_PROBLEM = Problem(Shape(64, 64, 64))
 
 
@@ -49,7 +51,8 @@ class Run:
         self.veterans: dict[Hashable, set[Profile]] = {}
         self.progress = progress
         self.writer = Writer(path)
-        self.workers = [Worker(runner, path) for _ in range(_worker_count(runner, targets))]
+        count = _worker_count(runner, targets, budget) if device.attached else 1
+        self.workers = [Worker(runner, path) for _ in range(count)]
         self.threads = ThreadPoolExecutor(len(self.workers))
         self.failures: Counter[Cause] = Counter()
         self.last_failure: KernelError | None = None
@@ -103,14 +106,19 @@ class Run:
         if not self.last_failure or error.cause == Cause.BUILD:
             self.last_failure = error
 
+    def start_workers(self) -> None:
+        """A machine that is slow to start processes must not use the budget up on that."""
+        start = time.monotonic()
+        list(self.threads.map(lambda worker: worker.call("ready", timeout=60), self.workers))
+        delay = max(time.monotonic() - start - _USUAL_START_SECONDS, 0)
+        self.end += delay
+        self.hard_end += delay
+
     def learn_work_items(self) -> None:
         """Done before any candidate is built: it costs a truthful driver one small kernel."""
-        starting = [self.threads.submit(w.call, "ready", timeout=60) for w in self.workers[1:]]
         limits = self.catalogue.limits(Blocked.family)
         if items := learning.learn_work_items(self._attempt(self.workers[0]), limits):
             self._tighten(f"work-groups of {items}", work_items=items)
-        for worker in starting:
-            worker.result()
 
     def learn_from(self, worker: Worker, profile: Profile, target: Target, cause: Cause) -> None:
         suspect = profile.local_bytes(target.problem.element)
@@ -133,8 +141,9 @@ class Run:
         self.progress.notice(f"{self.device} runs no more than {what}, less than it reports.")
 
 
-def _worker_count(runner: Device, targets: list[Target]) -> int:
+def _worker_count(runner: Device, targets: list[Target], budget: float) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     # Each worker holds a context, the operands, and up to twice as much again in workspace.
     footprint = 2**29 + 3 * max(sum(target.problem.operand_bytes) for target in targets)
-    return max(1, min(cores or 1, _MOST_WORKERS, runner.limits.global_bytes // (2 * footprint)))
+    most = min(_MOST_WORKERS, 2 + int(budget / _SECONDS_A_WORKER))
+    return max(1, min(cores or 1, most, runner.limits.global_bytes // (2 * footprint)))

@@ -49,6 +49,7 @@ def tune_device(
         with Run(device, runner, file_to_write(db), targets, budget, progress, shared) as run:
             for target in targets:  # Refuse now a row that we would refuse to overwrite later.
                 run.writer.winner(device.identity, target.problem, target.family.family)
+            run.start_workers()
             if device.attached:
                 run.learn_work_items()
             outcomes = _work_through(run, targets)
