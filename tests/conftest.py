@@ -59,7 +59,7 @@ def layer(tmp_path_factory):
 @pytest.fixture
 def faulty(layer, tmp_path):
     """The environment of a process whose only driver is PoCL, with the given faults."""
-    icd = Path("/etc/OpenCL/vendors/pocl.icd")
+    icd = Path(os.environ.get("OCL_ICD_VENDORS", "/etc/OpenCL/vendors"), "pocl.icd")
     if not icd.exists():
         pytest.skip("needs PoCL")
     (vendors := tmp_path / "vendors").mkdir()

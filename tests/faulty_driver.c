@@ -144,6 +144,19 @@ static cl_int build_info(cl_program program, cl_device_id device, cl_program_bui
     return real->clGetProgramBuildInfo(program, device, what, size, out, size_out);
 }
 
+/* From the source, because some versions of PoCL report none. */
+static size_t local_bytes(cl_program program)
+{
+    size_t total = 0, buffers, rows, pitch;
+    char *source = source_of(program);
+    for (const char *at = source; (at = strstr(at, "__local real ")); at++) {
+        if (sscanf(at, "__local real %*[a-z_][%zu][%zu][%zu]", &buffers, &rows, &pitch) == 3)
+            total += buffers * rows * pitch * sizeof(float);
+    }
+    free(source);
+    return total;
+}
+
 static cl_kernel overdrawn;
 
 static cl_int set_argument(cl_kernel kernel, cl_uint index, size_t size, const void *value)
@@ -170,12 +183,9 @@ static cl_int launch(cl_command_queue queue, cl_kernel kernel, cl_uint axes, con
     for (cl_uint axis = 0; local && axis < axes; axis++)
         items *= local[axis];
     cl_program program;
-    cl_ulong local_bytes = 0;
     real->clGetKernelInfo(kernel, CL_KERNEL_PROGRAM, sizeof program, &program, NULL);
-    real->clGetKernelWorkGroupInfo(kernel, NULL, CL_KERNEL_LOCAL_MEM_SIZE, sizeof local_bytes,
-                                   &local_bytes, NULL);
     poisoned |= mentions(program, "FAULTY_POISON");
-    if (poisoned || exceeds(items, "FAULTY_ITEMS") || exceeds(local_bytes, "FAULTY_LOCAL")) {
+    if (poisoned || exceeds(items, "FAULTY_ITEMS") || exceeds(local_bytes(program), "FAULTY_LOCAL")) {
         note("refused launch");
         return CL_OUT_OF_RESOURCES;
     }
