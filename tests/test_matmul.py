@@ -171,6 +171,15 @@ def test_bias_and_activation(name, function, order):
     assert_allclose(out, expected, rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.parametrize("vector", [8, 16])
+@pytest.mark.parametrize("family", ["packed:tile_m=2,", "blocked:items_m=1,items_n=2,tile_n=16,"])
+def test_wide_float16_vectors_need_no_alignment(family, vector):
+    a, b = integers(5, 37, dtype="f2"), integers(37, 51, dtype="f2")
+    for cpu in (device for device in gemmgen.devices() if device.limits.kind == "cpu"):
+        result = gemmgen.matmul(a, b, profile=f"{family}vector={vector}", device=cpu)
+        assert_array_equal(result, a @ b)
+
+
 def test_gelu_of_a_16_bit_result_is_right_to_its_last_bit():
     x = np.arange(2**16, dtype="u2").view("f2")
     x = x[np.isfinite(x)]

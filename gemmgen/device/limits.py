@@ -5,7 +5,7 @@ from dataclasses import astuple, dataclass, replace
 KIB = 1024
 
 # NVIDIA's drivers report 48 KiB of local memory, but a statically sized array may be as large as
-# the hardware allows. By compute capability, from the CUDA programming guide's specifications.
+# the hardware allows. By compute capability; only 9.0's has been run.
 _NVIDIA_LOCAL_BYTES = {80: 163 * KIB, 86: 99 * KIB, 87: 163 * KIB, 89: 99 * KIB, 90: 227 * KIB}
 
 
