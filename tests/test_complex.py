@@ -38,6 +38,13 @@ def test_in_place_and_without_a_product():
     assert_array_equal(gemmgen.matmul(a, a, a.copy(), alpha=0, beta=1j), 1j * a)
 
 
+def test_narrow_vectors_on_a_cpu():
+    a, b = gaussian(70, 17).T, gaussian(64, 70).T
+    for cpu in (device for device in gemmgen.devices() if device.limits.kind == "cpu"):
+        result = gemmgen.matmul(a, b, profile="packed:vector=4,pack_a=1,block_k=5", device=cpu)
+        assert_array_equal(result, a @ b)
+
+
 def test_large_enough_for_tensor_cores():
     a, b = gaussian(700, 600), gaussian(600, 500)
     assert_array_equal(gemmgen.matmul(a, b), a @ b)

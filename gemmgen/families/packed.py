@@ -120,6 +120,8 @@ class Packed(Profile):
         return self
 
     def add_launches(self, job: Job, schedule: Schedule) -> None:
+        # Blocks start anywhere in a row, so its alignment promises nothing.
+        job = replace(job, a=replace(job.a, aligned=False), b=replace(job.b, aligned=False))
         cores, real = schedule.limits.compute_units, job.element.accumulator
         block_m, block_n, block_k = self._fitted_blocks(job, schedule)
         blocks = contract.block_count(job, block_m, block_n)
