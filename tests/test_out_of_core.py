@@ -77,6 +77,11 @@ def test_out_may_be_an_input():
     assert_array_equal(gemmgen.matmul(a, a, a, memory_limit=30_000), expected)
 
 
+def test_temporaries_that_outgrow_their_estimate_shrink_the_panels():
+    a, b = integers(2, 1, 130, 9, dtype="c8"), integers(9, 70, dtype="c8")
+    assert_array_equal(gemmgen.matmul(a, b, memory_limit=60_000), a @ b)
+
+
 def test_a_limit_that_nothing_fits():
     with pytest.raises(gemmgen.GemmgenError, match="no part of this product fits in 4 bytes"):
         gemmgen.matmul(integers(9, 9), integers(9, 9), memory_limit=4)

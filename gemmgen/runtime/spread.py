@@ -1,6 +1,7 @@
 """One product over several devices, each with a share that fits its measured speed."""
 
 import itertools
+import math
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -65,9 +66,11 @@ class Spread:
 
 
 def _speed(request: Request) -> float:
-    speeds, key = request.session.speeds, (request.element, request.options.precision)
+    side = _TRIAL_SIDE.get(request.session.device.limits.kind, _TRIAL_SIDE_OTHERWISE)
+    # Three matrices and their temporaries, in one panel.
+    side = max(min(side, math.isqrt(request.memory // (12 * request.result.size))), 1)
+    speeds, key = request.session.speeds, (request.element, request.options.precision, side)
     if key not in speeds:
-        side = _TRIAL_SIDE.get(request.session.device.limits.kind, _TRIAL_SIDE_OTHERWISE)
         x = np.ones((side, side), request.element.dtype)
         out = np.empty((side, side), request.result.dtype)
         runner = runner_for(request.for_part(out), Operands(x, x, out, None))

@@ -38,9 +38,16 @@ class Streamed:
     def bind(self, operands: Operands, alpha: Any, beta: Any) -> Bound:
         """The kernels for the first panel, found without moving any data."""
         shaped = Matrices.of(operands, self._placeholder())
-        first = tuple(slice(0, size) for size in self._panel)
-        parts = self._feeder(shaped).outline(first)
-        return self._runner(parts, last=self._panel[-1] >= self._whole[-1]).bind(parts, alpha, beta)
+        while True:
+            parts = self._feeder(shaped).outline(tuple(slice(0, size) for size in self._panel))
+            runner = self._runner(parts, last=self._panel[-1] >= self._whole[-1])
+            try:
+                return runner.bind(parts, alpha, beta)
+            except KernelError as error:
+                if error.cause != Cause.MEMORY:
+                    raise
+                with self._staging.lock:
+                    self._shrink(error)
 
     def run(self, a: Any, b: Any, out: Any, alpha: Any, beta: Any, bias: Any) -> Any:
         operands = Operands(a, b, out, bias)
@@ -121,7 +128,7 @@ class Streamed:
     def _choose_panel(self) -> Sizes:
         whole, memory = self._whole, self._memory
         panel = panels.choose_panel(whole, self._tenants, memory, self._allocation, self._on_host)
-        self._room = max(memory - panels.held_bytes(self._tenants, panel, whole), 1)
+        self._room = max(self._request.memory - panels.held_bytes(self._tenants, panel, whole), 1)
         return panel
 
     def _runner(self, parts: Operands, last: bool) -> OnDevice:
