@@ -19,7 +19,7 @@ from gemmgen.runtime.panels import Region, Sizes, Tenant
 from gemmgen.runtime.product import Bound
 from gemmgen.runtime.request import Request
 
-_LEAST_MEMORY = 2**14  # A failure with panels this small is not about their size.
+_LEAST_MEMORY = 2**10  # A failure with panels this small is not about their size.
 
 
 class Streamed:
