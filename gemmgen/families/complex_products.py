@@ -10,7 +10,7 @@ from dataclasses import replace
 from gemmgen.families import contract
 from gemmgen.families.job import Epilogue, Job, Matrix
 from gemmgen.families.launch import Kernel, Schedule
-from gemmgen.families.passes import distinct_batch
+from gemmgen.families.passes import distinct_batch, render_copy
 from gemmgen.families.rendering import render
 
 
@@ -58,14 +58,6 @@ def _apart(
         *contract.matrix_arguments("source", source, job.wide),
         *contract.matrix_arguments("target", target, job.wide, written=True),
     ]
-    text = render(
-        "passes/complex_apart",
-        arguments,
-        source=source.form,
-        target=target.form,
-        real=real,
-        wide=job.wide,
-        batch_axes=len(batch),
-    )
+    text = render_copy("complex_apart", job, source, arguments, target=target.form, real=real)
     schedule.add_helper(Kernel("complex_apart", text), arguments, math.prod(batch) * lines * length)
     return target

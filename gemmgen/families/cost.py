@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from gemmgen.arithmetic import ceil_div, powers_of_two, round_up
+from gemmgen.arithmetic import ceil_div, powers_of_two
 from gemmgen.device.limits import KIB, Limits
 from gemmgen.elements import Element
 from gemmgen.families.profile import Profile
@@ -26,7 +26,7 @@ def cost(profile: Profile, problem: Problem, limits: Limits) -> float:
     shape, element, units = problem.shape, problem.element, limits.compute_units
     block_m, block_n = profile.block
     step = profile.k_step(element)
-    k_part = round_up(ceil_div(shape.k, profile.split_k), step)
+    k_part = profile.k_part(shape.k, element)
     parts = ceil_div(shape.k, k_part)
     blocks = ceil_div(shape.m, block_m) * ceil_div(shape.n, block_n) * parts * shape.batch
     turns = ceil_div(blocks, units)

@@ -1,6 +1,7 @@
 """Helper kernels that every family shares: copying an operand, and finishing partial sums."""
 
 import math
+from collections.abc import Hashable
 from dataclasses import replace
 
 from gemmgen.arithmetic import ceil_div, round_up
@@ -34,6 +35,20 @@ def copy_arguments(
     ]
 
 
+def render_copy(
+    name: str, job: Job, source: Matrix, arguments: list[Argument], **context: Hashable
+) -> str:
+    """The source of a pass that reads one of `job`'s matrices."""
+    return render(
+        f"passes/{name}",
+        arguments,
+        source=source.form,
+        wide=job.wide,
+        batch_axes=len(job.batch),
+        **context,
+    )
+
+
 def repack(
     job: Job,
     schedule: Schedule,
@@ -60,16 +75,8 @@ def repack(
     lanes = _TRANSPOSING_LANES if source.order == "T" else 1
     runs = round_up(ceil_div(columns, width), lanes)
     arguments = copy_arguments(job, source, target, shape, runs)
-    text = render(
-        "passes/repack",
-        arguments,
-        source=source.form,
-        target=target.form,
-        real=real,
-        wide=job.wide,
-        batch_axes=len(batch),
-        width=width,
-        lanes=lanes,
+    text = render_copy(
+        "repack", job, source, arguments, target=target.form, real=real, width=width, lanes=lanes
     )
     schedule.add_helper(Kernel("repack", text), arguments, math.prod(batch) * rows * runs)
     return copy

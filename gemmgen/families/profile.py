@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Self
 
+from gemmgen.arithmetic import ceil_div, round_up
 from gemmgen.device.limits import Limits
 from gemmgen.elements import Element
 from gemmgen.errors import ProfileError
@@ -138,6 +139,10 @@ class Profile(ABC):
     @abstractmethod
     def add_launches(self, job: Job, schedule: Schedule) -> None:
         """Multiply a job whose A and B have a contiguous side and whose C is row-major."""
+
+    def k_part(self, k: int, element: Element) -> int:
+        """How much of `k` each part of the split takes, in whole turns of the main loop."""
+        return round_up(ceil_div(k, self.split_k), self.k_step(element))
 
     def own_refusals(self, problem: Problem, limits: Limits) -> Iterator[Refusal]:
         """The family's rules, beyond those in rules.py."""

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from gemmgen.arithmetic import ceil_div, round_up
+from gemmgen.arithmetic import ceil_div
 from gemmgen.device.limits import Limits
 from gemmgen.families import complex_products
 from gemmgen.families.job import NARROW_INDEX_LIMIT, Epilogue, Job, Matrix
@@ -78,7 +78,7 @@ def _multiply(profile: Profile, job: Job, schedule: Schedule) -> None:
     if profile.split_k == 1 and job.c.order == "N":
         profile.add_launches(job, schedule)
         return
-    k_part = round_up(ceil_div(job.k, profile.split_k), profile.k_step(job.element))
+    k_part = profile.k_part(job.k, job.element)
     parts = ceil_div(job.k, k_part)
     sums, stride = schedule.allocate(job.element.accumulator, job.batch, job.m, job.n, parts)
     partial = replace(

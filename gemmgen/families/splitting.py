@@ -11,8 +11,7 @@ from gemmgen.elements import BFLOAT16, FLOAT16, FLOAT32, UINT16, Element
 from gemmgen.families import contract
 from gemmgen.families.job import Job, Matrix, Vector
 from gemmgen.families.launch import Argument, Kernel, Launch, Schedule
-from gemmgen.families.passes import copy_arguments, distinct_batch
-from gemmgen.families.rendering import render
+from gemmgen.families.passes import copy_arguments, distinct_batch, render_copy
 
 _RUN = 8  # The values that fill one 16-byte store.
 # Work-items across and down a scaling work-group, which reads whole rows or a strip of columns.
@@ -29,14 +28,7 @@ def split_exactly(job: Job, schedule: Schedule) -> Job:
         batch, runs = distinct_batch(job, source), ceil_div(columns, _RUN)
         owner = schedule.for_passes_over(source)
         target, arguments = _pieces(job, owner, source, (rows, columns), BFLOAT16, 3)
-        text = render(
-            "passes/split_exactly",
-            arguments,
-            source=source.form,
-            real=FLOAT32,
-            wide=job.wide,
-            batch_axes=len(batch),
-        )
+        text = render_copy("split_exactly", job, source, arguments, real=FLOAT32)
         owner.add_helper(Kernel("split", text), arguments, math.prod(batch) * rows * runs)
         return target
 
@@ -58,17 +50,8 @@ def split_scaled(job: Job, schedule: Schedule) -> Job:
         )
         across, down = _ALONG_ROWS if per_row else _DOWN_COLUMNS
         owned = down if per_row else across * _RUN
-        text = render(
-            "passes/split_scaled",
-            arguments,
-            source=stored.form,
-            real=FLOAT32,
-            wide=job.wide,
-            batch_axes=len(batch),
-            per_row=per_row,
-            across=across,
-            down=down,
-        )
+        grid = {"per_row": per_row, "across": across, "down": down}
+        text = render_copy("split_scaled", job, stored, arguments, real=FLOAT32, **grid)
         items = across * down
         size = math.prod(batch) * ceil_div(side, owned) * items
         owner.launches.append(Launch(Kernel("split", text), tuple(arguments), (size,), (items,)))
