@@ -12,6 +12,9 @@ BUILT_INS = """
 #define get_num_groups(axis) ((size_t)__nvvm_read_ptx_sreg_nctaid_x())
 #define get_global_id(axis) (get_group_id(0) * __nvvm_read_ptx_sreg_ntid_x() + get_local_id(0))
 #define barrier(flags) __syncthreads()
+#define __NV_CL_C_VERSION 120
+#define fabs __builtin_elementwise_abs
+#define vload_half(i, p) __builtin_load_halff(p)
 #define min __builtin_elementwise_min
 #define max __builtin_elementwise_max
 #define clamp(x, low, high) min(max(x, low), high)

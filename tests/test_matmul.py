@@ -185,7 +185,8 @@ def test_gelu_of_a_16_bit_result_is_right_to_its_last_bit():
     x = x[np.isfinite(x)]
     exact = np.array([v * math.erfc(-v / math.sqrt(2)) / 2 for v in x.astype(float)])
     result = gemmgen.matmul(np.ones((1, 1), "f2"), x[None], activation="gelu")[0]
-    assert (np.abs(result - exact) <= np.maximum(np.abs(exact) * 2**-11, 2**-25) * 1.1).all()
+    last_bit = np.maximum(np.ldexp(1.0, np.frexp(exact)[1] - 11), 2**-24)
+    assert (np.abs(result - exact) <= (0.5 + 0.15) * last_bit).all()
 
 
 def test_infinity_and_nan_stay_in_their_rows_and_columns():

@@ -18,7 +18,7 @@ from gemmgen.families import contract
         # Right inside C, but writes past its rows.
         ("row >= out->m || column >= out->n", "row >= out->m || column > out->n"),
         # Reads C although beta is zero.
-        ("value *= out->alpha;", "value = value * out->alpha + 0 * out->c[0];"),
+        ("value = value * out->alpha;", "value = value * out->alpha + 0 * out->c[0];"),
     ],
 )
 def test_a_planted_fault_is_caught(monkeypatch, right, wrong):

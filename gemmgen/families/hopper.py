@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import ClassVar, NamedTuple, Self
 
 from gemmgen.device.limits import Limits
 from gemmgen.elements import FLOAT64, UINT64, Element
@@ -20,10 +20,16 @@ _WARPGROUP = 128
 _STORE_BYTES = 16 * LINE_BYTES  # A warp holds sixteen rows.
 _MAP_BYTES = 128
 _BOOKKEEPING_BYTES = 3 * _MAP_BYTES + 256  # The tensor maps, and two barriers for each stage.
-# What a consumer may hold once the producer has given up its registers, less addresses.
-_MOST_VALUE_REGISTERS = 208
+_REGISTERS = 512  # For one work-item of each warpgroup together. They are shared out in eights.
+_MOST_REGISTERS = 232
+_CONSUMER_ADDRESSES, _PRODUCER_ADDRESSES = 24, 40
 # A tensor map reaches a batch through a 32-bit coordinate that counts ALIGNMENT bytes.
 _MOST_BUFFER_BYTES = ALIGNMENT * 2**31
+
+
+class Registers(NamedTuple):
+    producer: int
+    consumer: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,8 +45,12 @@ class Hopper(TensorProfile):
     block_n: int = one_of(64, 128, 192, 256, default=128)
     consumers: int = between(1, 2, default=2)
     alternate: int = between(0, 1, default=0)
+    lead: int = between(0, 4, default=0)
     store_buffers: int = between(1, 4, default=2)
     a_registers: int = between(0, 1, default=0)
+    raw: str = one_of("a", "ab", "none", default="none")
+    producers: int = between(1, 2, default=1)
+    gather: int = between(1, 16, default=1)
 
     @classmethod
     def suits(cls, problem: Problem, limits: Limits) -> bool:
@@ -88,7 +98,11 @@ class Hopper(TensorProfile):
 
     @property
     def local_size(self) -> tuple[int, ...]:
-        return (_WARPGROUP * (1 + self.consumers),)
+        return (_WARPGROUP * self._warpgroups,)
+
+    @property
+    def raw_operands(self) -> str:
+        return "" if self.raw == "none" else self.raw
 
     @property
     def store_bytes(self) -> int:
@@ -99,8 +113,18 @@ class Hopper(TensorProfile):
         return SWIZZLE_BYTES + stages + self.store_bytes + _BOOKKEEPING_BYTES
 
     def private_bytes(self, element: Element) -> int:
-        """Averaged over the work-group: the producer holds no sums."""
-        return 4 * self._value_registers(element) * self.consumers // (1 + self.consumers)
+        """Averaged over the work-group: the producers hold no sums."""
+        return 4 * self._value_registers(element) * self.consumers // self._warpgroups
+
+    @property
+    def register_shares(self) -> Registers | None:
+        """None if a lone producer and a lone consumer have all that they can use anyway."""
+        if self._warpgroups == 2:
+            return None
+        producer = _PRODUCER_ADDRESSES + (self.block_n // 2 if self.raw == "ab" else 0)
+        at_start = _REGISTERS // self._warpgroups // 8 * 8 * self._warpgroups
+        consumer = (at_start - producer * self.producers) // self.consumers // 8 * 8
+        return Registers(producer, min(consumer, _MOST_REGISTERS))
 
     def own_refusals(self, problem: Problem, limits: Limits) -> Iterator[Refusal]:
         if limits.nvidia_sm != 90:
@@ -109,14 +133,31 @@ class Hopper(TensorProfile):
         if problem.element == FLOAT64:
             yield Refusal("dtype", "float64", "float32, as wgmma has no float64")
         registers = self._value_registers(problem.element)
-        yield from at_most("private memory", registers, _MOST_VALUE_REGISTERS, "registers")
+        share = self.register_shares.consumer if self.register_shares else _MOST_REGISTERS
+        yield from at_most("private memory", registers, share - _CONSUMER_ADDRESSES, "registers")
+        if self.raw_operands and not self.arithmetic(problem.element).compensated:
+            yield Refusal("raw", 'float32 in mode "full"', f'{problem.element} in "{self.mode}"')
+        if self.raw_operands and not self.a_registers:
+            yield Refusal("raw", "a_registers=1", "0")
+        if self.producers > 1 and self.raw != "ab":
+            yield Refusal("producers", "raw=ab", self.raw)
         if self.alternate and self.consumers != 2:
             yield Refusal("alternation", "2 consumers", str(self.consumers))
+        if self.lead:
+            yield from at_most("lead", self.lead + 1, self.stages, "stages")
+            if self.sharers != 2:
+                yield Refusal("lead", "2 consumers that share a block", str(self.sharers))
         if self.a_registers and not self.needs_fallback(problem.element):
             yield Refusal("a_registers", "pieces that are used more than once", "one product")
 
     def simplified(self) -> Self:
-        return replace(self, alternate=self.alternate if self.consumers == 2 else 0)
+        return replace(
+            self,
+            alternate=self.alternate if self.consumers == 2 else 0,
+            lead=self.lead if self.sharers == 2 else 0,
+            producers=self.producers if self.raw == "ab" else 1,
+            a_registers=1 if self.raw_operands else self.a_registers,
+        )
 
     def add_launches(self, job: Job, schedule: Schedule) -> None:
         for matrix in (job.a, job.b, job.c):
@@ -146,11 +187,15 @@ class Hopper(TensorProfile):
         global_size = (groups * self.local_size[0],)
         schedule.launches.append(Launch(kernel, tuple(arguments), global_size, self.local_size))
 
+    @property
+    def _warpgroups(self) -> int:
+        return self.producers + self.consumers
+
     def _value_registers(self, element: Element) -> int:
         pieces = self.arithmetic(element).pieces
         sums = self.tile_m * self.block_n // _WARPGROUP
         fragments = self.a_registers * pieces * self.tile_m // 4
-        return (2 * sums if pieces > 1 else sums) + fragments
+        return sums * (1 + (pieces > 1) + (self.gather > 1)) + fragments
 
 
 def retarget(binary: bytes) -> bytes:

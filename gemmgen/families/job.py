@@ -100,6 +100,7 @@ class Guard:
 
     flag: Matrix
     raised: bool
+    late: bool = False  # The multiplying kernel may raise it too, and so always runs.
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -82,8 +82,11 @@ def repack(
     return copy
 
 
-def finish(job: Job, schedule: Schedule, partial: Job | None) -> None:
-    """Add up the sums that `partial` left, if any, and pass them through `job`'s epilogue."""
+def finish(job: Job, schedule: Schedule, partial: Job | None, fallback: Job | None = None) -> None:
+    """Add up the sums that `partial` left, if any, and pass them through `job`'s epilogue.
+
+    If the flag of `fallback`'s guard is up, its sums are taken instead.
+    """
     width = ALIGNMENT // job.element.accumulator.size if job.c.order == "N" else 1
     runs = ceil_div(job.n, width)
     arguments = contract.sizes(m=job.m, n=job.n, runs=runs, products=job.products)
@@ -93,10 +96,21 @@ def finish(job: Job, schedule: Schedule, partial: Job | None) -> None:
             *contract.matrix_arguments("partial", partial.c, job.wide),
             contract.index("part_stride", partial.part_stride, job.wide),
         ]
+    if fallback:
+        arguments += [
+            *contract.sizes(fallback_parts=fallback.parts),
+            contract.index("fallback_offset", fallback.c.offset, job.wide),
+            *contract.guard_arguments(fallback.guard),
+        ]
     arguments += contract.output_arguments(job)
     # The kernel reads neither operand, so their forms must not tell sources apart.
     variant = contract.Variant.of(replace(job, a=job.c, b=job.c))
     text = render(
-        "passes/finish", arguments, variant=variant, partial=partial and partial.c.form, width=width
+        "passes/finish",
+        arguments,
+        variant=variant,
+        partial=partial and partial.c.form,
+        fallback=bool(fallback),
+        width=width,
     )
     schedule.add_helper(Kernel("finish", text), arguments, job.products * job.m * runs)

@@ -53,10 +53,19 @@ def _add_product(profile: Profile, job: Job, schedule: Schedule, fallback: Profi
         b=_readable(job, schedule, job.b, (job.k, job.n)),
     )
     prepared = profile.prepare(job, schedule)
-    _multiply(profile, prepared, schedule)
-    if prepared.guard:
-        assert fallback, "a profile with a guard needs a fallback"
-        _multiply(fallback, replace(job, guard=replace(prepared.guard, raised=True)), schedule)
+    if not prepared.guard:
+        _finish_any(prepared, schedule, _multiply(profile, prepared, schedule))
+        return
+    assert fallback, "a profile with a guard needs a fallback"
+    plain = replace(job, guard=replace(prepared.guard, raised=True))
+    # A kernel that may yet raise the flag must leave the old C for the fallback.
+    apart = job.epilogue.beta and prepared.guard.late
+    own, other = _multiply(profile, prepared, schedule, apart), _multiply(fallback, plain, schedule)
+    if own and other:
+        finish(job, schedule, own, other)
+    else:
+        _finish_any(replace(job, guard=prepared.guard), schedule, own)
+        _finish_any(plain, schedule, other)
 
 
 def _with_safe_bias(job: Job, schedule: Schedule) -> Job:
@@ -74,15 +83,22 @@ def _readable(job: Job, schedule: Schedule, matrix: Matrix, shape: tuple[int, in
     return repack(job, schedule, matrix, shape, job.element, matrix.order.replace("S", "N"))
 
 
-def _multiply(profile: Profile, job: Job, schedule: Schedule) -> None:
-    if profile.split_k == 1 and job.c.order == "N":
+def _multiply(profile: Profile, job: Job, schedule: Schedule, apart: bool = False) -> Job | None:
+    """Returns the job that leaves partial sums, unless the kernel writes C itself."""
+    if profile.split_k == 1 and job.c.order == "N" and not apart:
         profile.add_launches(job, schedule)
-        return
+        return None
     k_part = profile.k_part(job.k, job.element)
     parts = ceil_div(job.k, k_part)
     sums, stride = schedule.allocate(job.element.accumulator, job.batch, job.m, job.n, parts)
+    epilogue = Epilogue(scales=job.epilogue.scales)
     partial = replace(
-        job, c=sums, epilogue=Epilogue(), parts=parts, k_part=k_part, part_stride=stride
+        job, c=sums, epilogue=epilogue, parts=parts, k_part=k_part, part_stride=stride
     )
     profile.add_launches(partial, schedule)
-    finish(job, schedule, partial)
+    return partial
+
+
+def _finish_any(job: Job, schedule: Schedule, partial: Job | None) -> None:
+    if partial:
+        finish(job, schedule, partial)

@@ -19,8 +19,8 @@ _ALONG_ROWS = 64, 2
 _DOWN_COLUMNS = 4, 256
 
 
-def split_exactly(job: Job, schedule: Schedule) -> Job:
-    """Three bfloat16 pieces hold all 24 bits."""
+def split_exactly(job: Job, schedule: Schedule, but: str) -> Job:
+    """Three bfloat16 pieces hold all 24 bits. The operands named in `but` stay as they are."""
 
     def split(source: Matrix, rows: int, columns: int) -> Matrix:
         if source.order == "T":
@@ -32,7 +32,9 @@ def split_exactly(job: Job, schedule: Schedule) -> Job:
         owner.add_helper(Kernel("split", text), arguments, math.prod(batch) * rows * runs)
         return target
 
-    return replace(job, a=split(job.a, job.m, job.k), b=split(job.b, job.k, job.n))
+    a = job.a if "a" in but else split(job.a, job.m, job.k)
+    b = job.b if "b" in but else split(job.b, job.k, job.n)
+    return replace(job, a=a, b=b)
 
 
 def split_scaled(job: Job, schedule: Schedule) -> Job:

@@ -15,6 +15,7 @@ from gemmgen.problem import Problem
 LINE_BYTES = 128
 # The swizzle repeats every eight lines, so stages start on a multiple of that.
 SWIZZLE_BYTES = 8 * LINE_BYTES
+_THIN_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ _FLOAT32_MODES = {
 }
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Tile:
     """One piece of one operand in one stage: `lines` lines, as many as the block's side is long.
 
@@ -64,6 +65,8 @@ class Tile:
     lines: int
     k_contiguous: bool
     start: int  # The bytes from the start of the stage to the first piece.
+    value_bytes: int  # In global memory.
+    raw: bool  # The kernel splits this operand itself.
 
     @property
     def bytes(self) -> int:
@@ -93,6 +96,11 @@ class TensorProfile(Profile):
         large = min(shape.m, shape.n) >= 128 and shape.k >= 128 and shape.flops >= 10**9
         return large and problem.precision != "fma"
 
+    @property
+    def raw_operands(self) -> str:
+        """Those of "a" and "b" that the kernel splits itself, with no pass before it."""
+        return ""
+
     def arithmetic(self, element: Element) -> Arithmetic:
         return _FLOAT32_MODES[self.mode] if element == FLOAT32 else _NATIVE[element]
 
@@ -117,14 +125,16 @@ class TensorProfile(Profile):
         return self.stages
 
     def stage_bytes(self, element: Element) -> int:
-        return self.arithmetic(element).pieces * sum(self.block) * LINE_BYTES
+        b_bytes = self.arithmetic(element).pieces * self.block[1] * LINE_BYTES
+        return self._a_bytes(element) + b_bytes
 
     def tiles(self, job: Job) -> tuple[Tile, Tile]:
-        block_m, block_n = self.block
-        a = Tile(name="a", side="m", lines=block_m, k_contiguous=job.a.order == "N", start=0)
-        start = self.arithmetic(job.element).pieces * a.bytes
-        b = Tile(name="b", side="n", lines=block_n, k_contiguous=job.b.order == "T", start=start)
-        return a, b
+        (block_m, block_n), piece = self.block, self.arithmetic(job.element).piece
+        a, b = ((x.element.size, x.element != piece) for x in (job.a, job.b))
+        return (
+            Tile("a", "m", block_m, job.a.order == "N", 0, *a),
+            Tile("b", "n", block_n, job.b.order == "T", self._a_bytes(job.element), *b),
+        )
 
     def needs_fallback(self, element: Element) -> bool:
         return self.arithmetic(element).pieces > 1
@@ -133,7 +143,9 @@ class TensorProfile(Profile):
         arithmetic, shape = self.arithmetic(problem.element), problem.shape
         a_bytes, b_bytes, _ = problem.operand_bytes
         if arithmetic.pieces > 1:
-            return [*(size + size * arithmetic.pieces // 2 for size in (a_bytes, b_bytes)), 0]
+            sizes = {"a": a_bytes, "b": b_bytes}
+            split = (size for name, size in sizes.items() if name not in self.raw_operands)
+            return [*(size + size * arithmetic.pieces // 2 for size in split), 0]
         copied = []
         for size, side, block_side, k_contiguous in (
             (a_bytes, shape.m, self.block[0], problem.layout[0] == "N"),
@@ -150,9 +162,20 @@ class TensorProfile(Profile):
             a = self._readable(job, schedule, job.a, job.m, self.block[0])
             b = self._readable(job, schedule, job.b.transposed, job.n, self.block[1]).transposed
             return replace(job, a=a, b=b)
-        guarded = replace(job, guard=Guard(schedule.allocate_flag(), raised=False))
-        split = split_exactly if self.mode == "full" else split_scaled
-        return split(guarded, schedule)
+        guard = Guard(schedule.allocate_flag(), raised=False, late=bool(self.raw_operands))
+        guarded = replace(job, guard=guard)
+        if self.mode == "high":
+            return split_scaled(guarded, schedule)
+        if self.raw_operands:
+            guarded = replace(guarded, a=self._readable(job, schedule, job.a, job.m, self.block[0]))
+        # Prepared pieces are half as large again, which would slow a thin product down.
+        keeps_pieces = job.b.constant and self.block[0] > _THIN_ROWS
+        return split_exactly(guarded, schedule, but=self.raw_operands[: 1 if keeps_pieces else 2])
+
+    def _a_bytes(self, element: Element) -> int:
+        """In one stage. Raw float32 takes the room of two pieces."""
+        pieces = 2 if self.raw_operands else self.arithmetic(element).pieces
+        return pieces * self.block[0] * LINE_BYTES
 
     def _reads(self, element: Element, k_contiguous: bool, block_side: int) -> bool:
         """Whether the kernel can take an aligned operand as it lies."""

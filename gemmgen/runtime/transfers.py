@@ -2,9 +2,9 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -52,6 +52,7 @@ class Channel:
 
     def __init__(self, context: cl.Context, handle: cl.Device, limits: Limits) -> None:
         self._queue = cl.CommandQueue(context, handle)
+        self._drivers_queue = cl.CommandQueue(context, handle)
         # OpenCL 1.0's calls are not thread-safe.
         self._count = min(_MOST_THREADS, os.cpu_count() or 1) if limits.opencl > (1, 0) else 1
         self._threads = ThreadPoolExecutor(self._count, "gemmgen-copy")
@@ -59,10 +60,49 @@ class Channel:
         self._spare: list[Sequence[Host]] = []
 
     def upload(self, host: Host, buffer: Any, layout: Strided) -> None:
-        self._move(self._send, host, buffer, layout)
+        if (data := _few_plain_bytes(host, layout)) is None:
+            return self._move(self._send, host, buffer, layout)
+        if data.size < _CHUNK_BYTES:
+            cl.enqueue_copy(self._queue, buffer, data)
+            return
+        with self._sharing(data) as (theirs, ours, stage):
+            copied = self._start(buffer, theirs)
+            stage[...] = ours
+            cl.enqueue_copy(self._queue, buffer, stage, dst_offset=theirs.size)
+            copied.wait()
 
     def download(self, host: Host, buffer: Any, layout: Strided) -> None:
-        self._move(self._fetch, host, buffer, layout)
+        if (data := _few_plain_bytes(host, layout)) is None:
+            return self._move(self._fetch, host, buffer, layout)
+        if data.size < _CHUNK_BYTES:
+            cl.enqueue_copy(self._queue, data, buffer)
+            return
+        with self._sharing(data) as (theirs, ours, stage):
+            cl.enqueue_copy(self._queue, stage, buffer, src_offset=theirs.size)
+            copied = self._start(theirs, buffer)
+            ours[...] = stage
+            copied.wait()
+
+    @contextmanager
+    def _sharing(self, data: Host) -> Iterator[tuple[Host, Host, Host]]:
+        """Too little to wake our threads for, so the driver's own copies a part while we do."""
+        ours = min(data.size // 2, _CHUNK_BYTES)
+        with self._stages() as stages:
+            yield data[:-ours], data[-ours:], stages[0][:ours]
+
+    def _start(self, target: Any, source: Any) -> cl.Event:
+        event = cl.enqueue_copy(self._drivers_queue, target, source, is_blocking=False)
+        self._drivers_queue.flush()
+        return event
+
+    @contextmanager
+    def _stages(self) -> Iterator[Sequence[Host]]:
+        try:
+            stages = self._spare.pop()
+        except IndexError:
+            stages = self._stage(), self._stage()
+        yield stages
+        self._spare.append(stages)  # Not after a failure: a copy may still be under way.
 
     def _send(
         self, host: Host, buffer: Any, dtype: Any, work: _Work, stages: Sequence[Host]
@@ -109,12 +149,8 @@ class Channel:
         def move(work: _Work) -> None:
             if size < _LEAST_PINNED_BYTES:
                 return mover(host, buffer, layout.element.dtype, work, [np.empty(size, np.uint8)])
-            try:
-                stages = self._spare.pop()
-            except IndexError:
-                stages = self._stage(), self._stage()
-            mover(host, buffer, layout.element.dtype, work, stages)
-            self._spare.append(stages)
+            with self._stages() as stages:
+                mover(host, buffer, layout.element.dtype, work, stages)
 
         threads = min(self._count, size // _BYTES_A_THREAD, len(chunks))
         if threads < 2:
@@ -138,6 +174,15 @@ class Channel:
                 ]
                 return stage
         return np.empty(_CHUNK_BYTES, np.uint8)
+
+
+def _few_plain_bytes(host: Host, layout: Strided) -> Host | None:
+    """`host`'s memory, if it is small and already just what the device holds."""
+    strides = tuple(stride * host.itemsize for stride in layout.strides)
+    alike = (host.dtype, host.strides) == (layout.element.dtype, strides)
+    if alike and host.flags.forc and 0 < host.nbytes < 2 * _BYTES_A_THREAD:
+        return host.ravel("K").view(np.uint8)
+    return None
 
 
 @lru_cache(maxsize=256)

@@ -51,20 +51,22 @@ typedef struct {
     int batch, part, row, column, k_first, k_count;
 } Block;
 
+INLINE Block make_block(const int batch, const int part, const int row, const int column,
+                        const int k, const int k_part)
+{
+    const Block block = {batch, part, row, column, part * k_part, min(k_part, k - part * k_part)};
+    return block;
+}
+
 INLINE Block locate(uint index, const int m, const int n, const int k, const int k_part,
                     const uint parts, const int block_m, const int block_n)
 {
     const uint down = (m + block_m - 1) / block_m;
     const uint across = (n + block_n - 1) / block_n;
-    Block block;
-    block.part = index / (down * across) % parts;
-    block.batch = index / (down * across) / parts;
-    block.k_first = block.part * k_part;
-    block.k_count = min(k_part, k - block.k_first);
+    const uint layer = index / (down * across);
     index %= down * across;
-    block.row = index / across * block_m;
-    block.column = index % across * block_n;
-    return block;
+    const uint row = index / across, column = index % across;
+    return make_block(layer / parts, layer % parts, row * block_m, column * block_n, k, k_part);
 }
 
 typedef struct {
@@ -81,7 +83,7 @@ INLINE void store_c1(__global float *p, const float value)
 
 INLINE float finish1(const Output *out, float value, const int row, const int column)
 {
-    value *= out->alpha;
+    value = value * out->alpha;
     return value;
 }
 
