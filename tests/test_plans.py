@@ -11,7 +11,7 @@ from helpers import integers, python
 from numpy.testing import assert_array_equal
 
 import gemmgen
-from gemmgen.runtime.session import Session
+from gemmgen.runtime.session import Session, own_session
 
 SPLIT = "blocked:items_m=2,items_n=2,split_k=3"  # Two launches, with a workspace between them.
 
@@ -30,18 +30,33 @@ def test_a_plan_takes_new_operands_scalars_and_offsets():
     assert_array_equal(plan(x[0], y).get(), stack[0] @ b + integers(12))
 
 
-def test_repeated_calls_see_new_scalars_arrays_and_events():
+@pytest.mark.parametrize("profile", ["blocked:items_m=2,items_n=2", SPLIT])
+def test_repeated_calls_see_new_scalars_arrays_and_events(profile):
     a, b = integers(17, 9), integers(9, 12)
     x, y, out, other = map(gemmgen.to_device, (a, b, np.zeros((17, 12), "f4"), 2 * a))
-    plan = gemmgen.plan(x, y, out, beta=1, profile="blocked:items_m=2,items_n=2")
-    for left, alpha in [(x, 1)] * 3 + [(x, 2), (other, 2), (x, 2), (x, 2)]:
+    plan = gemmgen.plan(x, y, out, beta=1, profile=profile)
+    for left, alpha in [(x, 1)] * 3 + [(x, 2), (other, 2), (x, 2), (x, 2), (x, 2)]:
         plan(left, y, out, alpha=alpha)
     x.add_event(gate := cl.UserEvent(x.context))
     plan(x, y, out, alpha=2)
     x.queue.flush()
     assert out.events[0].command_execution_status != cl.command_execution_status.COMPLETE
     gate.set_status(cl.command_execution_status.COMPLETE)
-    assert_array_equal(out.get(), 15 * (a @ b))
+    assert_array_equal(out.get(), 17 * (a @ b))
+
+
+def test_repeated_calls_outlive_their_workspace():
+    a, b = integers(17, 90), integers(90, 12)
+    x, y, out = map(gemmgen.to_device, (a, b, np.zeros((17, 12), "f4")))
+    plan = gemmgen.plan(x, y, out, beta=1, profile=SPLIT)
+    for side in (100, 200, 300):
+        own_session(x.queue.device).release_memory()
+        for _ in range(3):
+            plan(x, y, out)
+        large = gemmgen.to_device(integers(side, side))
+        gemmgen.matmul(large, large, profile=SPLIT)
+        plan(x, y, out)
+    assert_array_equal(out.get(), 12 * (a @ b))
 
 
 def test_a_plan_refuses_other_operands():

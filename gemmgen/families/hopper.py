@@ -50,7 +50,6 @@ class Hopper(TensorProfile):
     a_registers: int = between(0, 1, default=0)
     raw: str = one_of("a", "ab", "none", default="none")
     producers: int = between(1, 2, default=1)
-    gather: int = between(1, 16, default=1)
 
     @classmethod
     def suits(cls, problem: Problem, limits: Limits) -> bool:
@@ -195,7 +194,7 @@ class Hopper(TensorProfile):
         pieces = self.arithmetic(element).pieces
         sums = self.tile_m * self.block_n // _WARPGROUP
         fragments = self.a_registers * pieces * self.tile_m // 4
-        return sums * (1 + (pieces > 1) + (self.gather > 1)) + fragments
+        return (2 * sums if pieces > 1 else sums) + fragments
 
 
 def retarget(binary: bytes) -> bytes:

@@ -21,7 +21,7 @@ _INPUTS = ("a", "b", "bias")
 # Intel's runtime copies a read-only buffer.
 _IN_PLACE = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
 
-_NO_CALL: tuple[Any, Any, Any] = (None, None, None)
+_NO_CALL: tuple[Any, ...] = (None,) * 7
 
 Offsets = tuple[int, int, int, int]
 
@@ -57,6 +57,7 @@ class OnDevice(_Direct):
         self._lock = threading.Lock()
         self._last: list[cl.Event] = []
         self._again = _NO_CALL
+        self._call: object = None
         self._spans = [x and _byte_span(x) for x in self._layouts]
         self._has_sub_buffers = request.session.device.limits.opencl > (1, 0)
         # Asking the driver where a buffer lies costs more than all the rest of a call.
@@ -69,20 +70,27 @@ class OnDevice(_Direct):
     def repeat(self, a: Any, b: Any, out: Any, alpha: Any, beta: Any, bias: Any) -> bool:
         """Do the last call again, if this is that call and there is nothing new to wait for."""
         with self._lock:
-            call, alive, launch = self._again
-            if call != (id(a), id(b), id(out), id(bias), alpha, beta) or not alive:
-                return False
-            if (
-                a.events
-                or b.events
-                or out.events != self._last
-                or (bias is not None and bias.events)
+            alive, arrays, was_alpha, was_beta, a_events, b_events, again = self._again
+            if not (
+                alive
+                and arrays[0]() is a
+                and arrays[1]() is b
+                and arrays[2]() is out
+                and was_alpha == alpha
+                and was_beta == beta
+                and a.events == a_events
+                and b.events == b_events
+                and out.events == self._last
+                and (arrays[3] is None if bias is None else _is_idle(bias, arrays[3]))
             ):
                 return False
             try:
-                out.events[:] = self._last = [cl.enqueue_nd_range_kernel(*launch)]
+                event = again()
             except cl.Error as error:
                 raise translated(error, Cause.LAUNCH) from None
+            if event is None:
+                return False
+            out.events[0] = self._last[0] = event
             return True
 
     def knows(self, a: Any, b: Any, out: Any, bias: Any) -> tuple[Any, ...] | None:
@@ -94,9 +102,8 @@ class OnDevice(_Direct):
     def run(self, a: Any, b: Any, out: Any, alpha: Any, beta: Any, bias: Any) -> Any:
         if self.repeat(a, b, out, alpha, beta, bias):
             return out
-        offsets, overwritten, alive = known = self.knows(a, b, out, bias) or self._meet(
-            a, b, out, bias
-        )
+        known = self.knows(a, b, out, bias) or self._meet(a, b, out, bias)
+        offsets, overwritten, alive = known
         result = out
         if out is None:
             allocator = a.allocator or self._request.session.result_pool(self._queue)
@@ -110,19 +117,23 @@ class OnDevice(_Direct):
         )
         forms = self._weights and (b if self._weights == "b" else a).forms
         with self._lock:
-            wait_for = a.events + b.events + (bias.events if bias is not None else [])
+            awaited = a.events[:], b.events[:]
+            wait_for = awaited[0] + awaited[1] + (bias.events if bias is not None else [])
             # Our own last launch is ahead of this one anyway: the queue or the session sees to it.
             if result.events != self._last:
                 wait_for += result.events
             self._again = _NO_CALL
-            token = None if out is None else known
             event = self._product.run(
-                buffers, (*offsets, alpha, beta), overwritten, wait_for, forms, token
+                buffers, (*offsets, alpha, beta), overwritten, wait_for, forms
             )
             # It waited for the others, and add_event would block once there are a dozen.
             result.events[:] = self._last = [event]
-            if token and (launch := self._product.repeatable):
-                self._again = (id(a), id(b), id(out), id(bias), alpha, beta), alive, launch
+            call = id(known), alpha, beta
+            # Only a call that has come twice running is worth the trouble.
+            if call == self._call and out is not None and (again := self._product.repeater()):
+                arrays = [None if x is None else weakref.ref(x) for x in (a, b, out, bias)]
+                self._again = alive, arrays, alpha, beta, *awaited, again
+            self._call = call
         return result
 
     def _meet(self, *arrays: Any) -> tuple[Any, ...]:
@@ -202,6 +213,10 @@ class InPlace(_Direct):
             self._queue.finish()  # The device must not outlast the arrays.
             raise
         return out
+
+
+def _is_idle(array: Any, expected: Any) -> bool:
+    return expected is not None and expected() is array and not array.events
 
 
 def _overwritten(out: Any, *inputs: Any) -> Overwritten:

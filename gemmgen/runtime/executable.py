@@ -2,8 +2,8 @@
 
 import itertools
 import secrets
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ SCALAR_SLOTS = ("a_offset", "b_offset", "c_offset", "bias_offset", "alpha", "bet
 
 Buffers = Sequence[Any]  # In the order of BUFFER_SLOTS.
 Scalars = tuple[int, int, int, int, Any, Any]  # In the order of SCALAR_SLOTS.
+Repeater = Callable[[], cl.Event | None]  # None: nothing was launched, so make a full call.
 
 # A flag counts as raised when it holds the call's ticket, so no call has to clear it.
 _tickets = itertools.count(secrets.randbits(62))
@@ -44,12 +45,6 @@ class Executable:
         self.schedule = schedule
         self.workspace_bytes = schedule.workspace_bytes
         self._steps = [_prepare(programs, launch) for launch in schedule.launches]
-        workspace = BUFFER_SLOTS.index("workspace")
-        self._hot = [
-            (*step[:4], [slot for slot in step.buffers if slot[1] == workspace], step.name)
-            for step in self._steps
-        ]
-        self._token: object = None
         index = np.int64 if job.wide else np.int32
         self._scalar_types = [index] * 4 + [job.element.accumulator.dtype.type] * 2
         self._scalars: Scalars | None = None
@@ -59,13 +54,8 @@ class Executable:
             Executable(programs, schedule.constants, job) if schedule.constants else None
         )
         self.ticket = np.uint64(0)  # The last call's.
+        self.lease: object = None  # Of the last call's workspace.
         self._guarded = schedule.guarded
-
-    @cached_property
-    def lone_launch(self) -> tuple[Any, ...] | None:
-        """The kernel and its sizes, if enqueueing it again is all that a repeated call needs."""
-        simple = len(self._steps) == 1 and not (self.schedule.temporary_bytes or self._flushes)
-        return self._steps[0][:3] if simple else None
 
     @cached_property
     def identity(self) -> str:
@@ -79,32 +69,41 @@ class Executable:
         scalars: Scalars,
         wait_for: list[cl.Event] | None,
         in_order: bool = True,
-        token: object = None,
     ) -> cl.Event:
-        """The event of the last launch, which follows all the others.
-
-        A `token` that was the last call's too promises the same live buffers, bar the workspace.
-        """
-        same = token is not None and token is self._token
-        self._token = None
+        """The event of the last launch, which follows all the others."""
         if scalars != self._scalars:
             self._set_scalars(scalars)
         if self._guarded:
             self._set_ticket()
         try:
-            for kernel, global_size, local_size, slots, workspace_slots, name in self._hot:  # noqa: B007
-                for position, slot in workspace_slots if same else slots:
+            for step in self._steps:
+                kernel = step.kernel
+                for position, slot in step.buffers:
                     kernel.set_arg(position, buffers[slot])
                 event = cl.enqueue_nd_range_kernel(
-                    queue, kernel, global_size, local_size, None, wait_for
+                    queue, kernel, step.global_size, step.local_size, None, wait_for
                 )
                 wait_for = None if in_order else [event]
                 if self._flushes:
                     queue.flush()
         except cl.Error as error:
-            raise translated(error, Cause.LAUNCH, name) from None
-        self._token = token
+            raise translated(error, Cause.LAUNCH, step.name) from None
         return event
+
+    def repeater(self, queue: cl.CommandQueue) -> Repeater | None:
+        """Launches again on an in-order queue, with the arguments that the kernels still hold."""
+        if self._flushes:
+            return None
+        *others, last = (partial(cl.enqueue_nd_range_kernel, queue, *x[:3]) for x in self._steps)
+
+        def again() -> cl.Event:
+            if self._guarded:
+                self._set_ticket()
+            for launch in others:
+                launch()
+            return last()
+
+        return again if others or self._guarded else last
 
     def _set_scalars(self, scalars: Scalars) -> None:
         values = [kind(value) for kind, value in zip(self._scalar_types, scalars, strict=True)]

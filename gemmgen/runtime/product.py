@@ -11,7 +11,7 @@ from gemmgen.elements import Element
 from gemmgen.errors import Cause, KernelError, OptionError
 from gemmgen.families.job import ALIGNMENT, NARROW_INDEX_LIMIT, Job, Matrix
 from gemmgen.runtime.driver_errors import failing_as
-from gemmgen.runtime.executable import BUFFER_SLOTS, Buffers, Executable, Scalars
+from gemmgen.runtime.executable import BUFFER_SLOTS, Buffers, Executable, Repeater, Scalars
 from gemmgen.runtime.request import Request
 from gemmgen.store.lookup import Choice
 
@@ -46,6 +46,7 @@ class Product:
         self._room = min(self._session.device.limits.allocation_bytes, request.memory)
         self._bound: dict[_Circumstances, Bound] = {}
         self._last: tuple[Scalars, Overwritten, Executable] | None = None
+        self._ran: Executable | None = None
         self._session.note_use_of(self._queue)
 
     def run(
@@ -55,7 +56,6 @@ class Product:
         overwritten: Overwritten,
         wait_for: list[cl.Event],
         forms: Any = None,
-        token: object = None,
     ) -> cl.Event:
         last = self._last
         if last and last[0] == scalars and last[1] == overwritten:
@@ -69,8 +69,9 @@ class Product:
                 buffers = (*buffers[:4], form)
                 if form is None:
                     executable = self.bind(scalars, overwritten, unsplittable=True).executable
+            self._ran = executable
             return self._session.enqueue(
-                executable, self._queue, self._in_order, buffers, scalars, wait_for, token
+                executable, self._queue, self._in_order, buffers, scalars, wait_for
             )
         except KernelError as error:
             if error.cause != Cause.MEMORY or not executable.schedule.temporary_bytes:
@@ -80,11 +81,11 @@ class Product:
         self._room, self._bound, self._last = executable.schedule.temporary_bytes // 2, {}, None
         return self.run(buffers, scalars, overwritten, wait_for, forms)
 
-    @property
-    def repeatable(self) -> tuple[Any, ...] | None:
-        """enqueue_nd_range_kernel's arguments that do the last run again, if there are such."""
-        launch = self._last[2].lone_launch if self._last and self._in_order else None
-        return (self._queue, *launch) if launch else None
+    def repeater(self) -> Repeater | None:
+        """Does the last run again, until there is another."""
+        if self._ran and self._in_order:
+            return self._session.repeater(self._ran, self._queue)
+        return None
 
     def bind(self, scalars: Scalars, overwritten: Overwritten, unsplittable: bool = False) -> Bound:
         *offsets, alpha, beta = scalars

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyopencl as cl
@@ -15,7 +15,7 @@ from gemmgen.device.record import Device
 from gemmgen.errors import Cause, DeviceError
 from gemmgen.recent import Recent
 from gemmgen.runtime.driver_errors import failing_as
-from gemmgen.runtime.executable import Buffers, Executable, Scalars
+from gemmgen.runtime.executable import Buffers, Executable, Repeater, Scalars
 from gemmgen.runtime.gates import Gates
 from gemmgen.runtime.programs import Programs
 from gemmgen.runtime.staging import Staging
@@ -43,6 +43,7 @@ class Session:
         self._lock = threading.Lock()
         self._workspace: cl.Buffer | None = None
         self._workspace_bytes = 0
+        self._lease = object()  # Names the workspace without keeping it alive.
         self._workspace_user: tuple[cl.CommandQueue, cl.Event] | None = None
         self._last_unordered: tuple[cl.CommandQueue, cl.Event] | None = None
 
@@ -54,24 +55,41 @@ class Session:
         buffers: Buffers,
         scalars: Scalars,
         wait_for: list[cl.Event],
-        token: object = None,
     ) -> cl.Event:
         with self._lock:
             if in_order and not executable.workspace_bytes:
-                return executable.enqueue(queue, buffers, scalars, wait_for, True, token)
+                return executable.enqueue(queue, buffers, scalars, wait_for)
             if not in_order and self._last_unordered:
                 # pyopencl tracks no reads, so only order keeps us from overwriting one of ours.
                 wait_for = _after(self._last_unordered, queue, wait_for)
             if executable.workspace_bytes:
                 buffers = (*buffers, self._reserve(executable.workspace_bytes))
+                executable.lease = self._lease
                 if self._workspace_user and self._workspace_user[0] != queue:
                     wait_for = _after(self._workspace_user, queue, wait_for)
-            event = executable.enqueue(queue, buffers, scalars, wait_for, in_order, token)
+            event = executable.enqueue(queue, buffers, scalars, wait_for, in_order)
             if executable.workspace_bytes:
                 self._workspace_user = queue, event
             if not in_order:
                 self._last_unordered = queue, event
             return event
+
+    def repeater(self, executable: Executable, queue: cl.CommandQueue) -> Repeater | None:
+        """For the call that was just enqueued, while the workspace stays what it was then."""
+        launch, lease = executable.repeater(queue), executable.lease
+        if not launch or not executable.workspace_bytes:
+            return launch
+
+        def again() -> cl.Event | None:
+            with self._lock:
+                user = self._workspace_user
+                if lease is not self._lease or not user or user[0] is not queue:
+                    return None
+                event = launch()
+                self._workspace_user = queue, cast(cl.Event, event)
+                return event
+
+        return again
 
     def note_use_of(self, queue: cl.CommandQueue) -> None:
         """A pool is safe only while one in-order queue uses its memory."""
@@ -118,7 +136,7 @@ class Session:
             self._workspace, self._workspace_bytes, self._workspace_user = None, 0, None
             with failing_as(Cause.MEMORY):
                 self._workspace = cl.Buffer(self.context, cl.mem_flags.READ_WRITE, size)
-            self._workspace_bytes = size
+            self._workspace_bytes, self._lease = size, object()
         return self._workspace
 
 
