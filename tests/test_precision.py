@@ -2,11 +2,29 @@
 
 import numpy as np
 import pytest
+from helpers import view_on_device
 from numpy.testing import assert_array_equal
 
 import gemmgen
 
 UNIT = 2.0**-24
+
+
+# Each way to split the operands and to keep the long sum.
+SPLITTERS = [
+    "hopper:stages=2",
+    "hopper:stages=2,a_registers=1,raw=a",
+    "hopper:stages=2,a_registers=1,raw=ab",
+    "hopper:a_registers=1,raw=ab,block_n=64,producers=2,split_k=3",
+    "mma:stages=2",
+]
+
+
+@pytest.fixture(params=SPLITTERS)
+def profile(request, device):
+    if device.limits.nvidia_sm != 90:
+        pytest.skip("needs tensor cores")
+    return request.param
 
 
 @pytest.fixture(params=["hopper", "mma"])
@@ -49,46 +67,68 @@ def test_full_is_as_accurate_as_fma(device, kind, k):
     a, b = data(kind, side, side, k)
     error = error_of(a, b)
     plain = error(gemmgen.matmul(a, b, precision="fma"))
-    errors = {name: error(gemmgen.matmul(a, b, family=name)) for name in (None, "hopper", "mma")}
-    print(f"{kind} k={k}: fma {plain:.1f}", *(f"{name} {x:.1f}" for name, x in errors.items()))
-    assert max(errors.values()) <= max(4, 1.5 * plain)
+    choices = [{"family": x} for x in (None, "hopper", "mma")] + [{"profile": x} for x in SPLITTERS]
+    errors = [error(gemmgen.matmul(a, b, **choice)) for choice in choices]
+    print(f"{kind} k={k}: fma {plain:.1f}, then", *np.round(errors, 1))
+    assert max(errors) <= max(4, 1.5 * plain)
 
 
-def test_full_is_exact_on_permutations_and_integers(family):
+def test_full_is_exact_on_permutations_and_integers(profile):
     rng = np.random.default_rng(0)
     a = data("wide", 512, 512, 512)[0]
     order = rng.permutation(512)
     permutation = np.eye(512, dtype="f4")[order]
-    assert_array_equal(gemmgen.matmul(a, np.eye(512, dtype="f4"), family=family), a)
-    assert_array_equal(gemmgen.matmul(permutation, a, family=family), a[order])
+    assert_array_equal(gemmgen.matmul(a, np.eye(512, dtype="f4"), profile=profile), a)
+    assert_array_equal(gemmgen.matmul(permutation, a, profile=profile), a[order])
     for a_bits, b_bits, terms in ((24, 0, 1), (12, 12, 1), (15, 0, 512), (8, 7, 512), (17, 4, 8)):
         x = rng.integers(1 - 2**a_bits, 2**a_bits, (512, 512))
         y = rng.integers(-(2**b_bits), 2**b_bits + 1, (512, 512)) * (order[:, None] < terms)
         assert (np.abs(x).astype("f8") @ np.abs(y)).max() < 2**24
-        result = gemmgen.matmul(x.astype("f4"), y.astype("f4"), family=family)
+        result = gemmgen.matmul(x.astype("f4"), y.astype("f4"), profile=profile)
         assert_array_equal(result, x.astype("f8") @ y)
 
 
 @pytest.mark.parametrize("value", [np.inf, np.nan, 1e-42, 1.2345678e-36, 3.4028235e38])
 @pytest.mark.parametrize("operand", [0, 1])
-def test_full_gives_what_fma_gives_on_extreme_values(family, value, operand):
+@pytest.mark.parametrize("beta", [0, 2])
+def test_full_gives_what_fma_gives_on_extreme_values(profile, value, operand, beta):
     ordinary = data("normal", 300, 520, 260)
     operands = [x.copy() for x in ordinary]
     operands[operand][-1, -1] = value
     old = np.ones((300, 520), "f4")
-    plan = gemmgen.plan(*ordinary, old, beta=2, family=family)
+    plan = gemmgen.plan(*ordinary, old, beta=beta, profile=profile)
     before = plan(*ordinary, old.copy())
-    expected = gemmgen.matmul(*operands, old.copy(), beta=2, precision="fma")
+    expected = gemmgen.matmul(*operands, old.copy(), beta=beta, precision="fma")
     assert_array_equal(plan(*operands, old.copy()), expected)
     assert_array_equal(plan(*ordinary, old.copy()), before)
 
 
 @pytest.mark.parametrize("exponent", [-59, 45])
-def test_full_holds_at_the_ends_of_the_range_that_it_splits(family, exponent):
+def test_full_holds_at_the_ends_of_the_range_that_it_splits(profile, exponent):
     rng = np.random.default_rng(0)
     a, b = (np.ldexp(0.5 + rng.random((512, 512), "f4"), exponent) for _ in "ab")
     b *= np.eye(512, dtype="f4")
-    assert error_of(a, b)(gemmgen.matmul(a, b, family=family)) <= 4
+    assert error_of(a, b)(gemmgen.matmul(a, b, profile=profile)) <= 4
+
+
+def test_what_lies_beside_an_operand_does_not_count(profile):
+    a, b = data("normal", 299, 519, 259)
+    results = []
+    for padding in (0, np.nan):
+        wide = [np.pad(x, ((0, 1), (0, 1)), constant_values=padding) for x in (a, b)]
+        x, y = (view_on_device(each, each[:-1, :-1]) for each in wide)
+        results.append(gemmgen.matmul(x, y, profile=profile).get())
+    assert_array_equal(*results)
+
+
+def test_a_plan_gives_the_same_bits_every_time(profile):
+    x, y = map(gemmgen.to_device, data("normal", 1500, 1700, 2000))
+    plan = gemmgen.plan(x, y, profile=profile)
+    first, out = plan(x, y).get(), plan(x, y)
+    for _ in range(20):
+        for _ in range(10):
+            plan(x, y, out)
+        assert_array_equal(out.get(), first)
 
 
 def test_full_runs_without_room_for_its_pieces(device):

@@ -40,17 +40,20 @@ def test_weights_are_converted_once_and_each_keeps_its_own_form(kernels_run):
     assert kernels_run.count("repack") == 2
 
 
-@pytest.mark.parametrize("precision", ["full", "high"])
-def test_weights_are_split_once(device, kernels_run, precision):
+@pytest.mark.parametrize(
+    ("precision", "fields", "splits"),
+    [("full", "", 1), ("high", "", 1), ("full", ",a_registers=1,raw=ab", 0)],
+)
+def test_weights_are_split_once(device, kernels_run, precision, fields, splits):
     if device.limits.nvidia_sm != 90:
         pytest.skip("needs tensor cores")
     x, w = integers(512, 1000), integers(1000, 900)
-    options = {"precision": precision, "profile": f"hopper:mode={precision},stages=2"}
+    options = {"precision": precision, "profile": f"hopper:mode={precision},stages=2{fields}"}
     prepared = gemmgen.prepare(w, precision=precision)
     gemmgen.matmul(x, prepared, **options)
     kernels_run.clear()
     assert_array_equal(gemmgen.matmul(x, prepared, **options), x @ w)
-    assert kernels_run.count("split") == 1
+    assert kernels_run.count("split") == splits
 
     w[3, 4] = np.inf
     expected = gemmgen.matmul(x, w, precision="fma")

@@ -6,12 +6,15 @@ import ml_dtypes
 import numpy as np
 import pytest
 from helpers import GPU, H100, integers, to_host, view_on_device
+from hypothesis import given
+from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 from offline_ptx import assemble, ptx_of
 
 import gemmgen
 from gemmgen import Profile
 from gemmgen.elements import float_element
+from gemmgen.families import last_wave
 from gemmgen.families.profile import FAMILIES
 from gemmgen.families.rules import refusals
 from gemmgen.families.scheduling import make_schedule
@@ -19,11 +22,15 @@ from gemmgen.problem import Problem, Shape
 from gemmgen.runtime.geometry import job_of
 
 KERNELS = [
-    ("float16", "hopper:block_n=256,stages=4"),
+    ("float16", "hopper:block_n=256,stages=4,lead=3"),
     ("bfloat16", "hopper:tile_m=128,block_n=64,alternate=1,stages=5,store_buffers=1"),
     ("float16", "hopper:consumers=1,block_n=192,split_k=3"),
     ("float32", "hopper:stages=2"),
     ("float32", "hopper:stages=2,a_registers=1,split_k=2"),
+    ("float32", "hopper:stages=2,a_registers=1,raw=a"),
+    ("float32", "hopper:stages=2,a_registers=1,raw=ab"),
+    ("float32", "hopper:a_registers=1,raw=ab,block_n=64,producers=2"),
+    ("float32", "hopper:a_registers=1,raw=ab,consumers=1,split_k=2"),
     ("float32", "hopper:mode=high,a_registers=1"),
     ("float32", "hopper:mode=tf32"),
     ("float16", "mma:tile_m=64,tile_n=64"),
@@ -42,7 +49,7 @@ def problem_for(dtype, profile, shape="512", layout="NN"):
 
 
 @pytest.mark.skipif(not (shutil.which("clang") and shutil.which("ptxas")), reason="needs ptxas")
-@pytest.mark.parametrize(("dtype", "text"), KERNELS[:1] + KERNELS[2:8] + KERNELS[9:])
+@pytest.mark.parametrize(("dtype", "text"), [x for x in KERNELS if x[0] != "bfloat16"])
 def test_the_kernels_assemble_and_stay_asynchronous(dtype, text, tmp_path):
     profile = Profile.parse(text)
     problem = problem_for(dtype, profile, "512x513x512", "TN")
@@ -62,12 +69,18 @@ def test_the_kernels_assemble_and_stay_asynchronous(dtype, text, tmp_path):
         ("hopper:mode=high", "float32", "full", H100, "precision"),
         ("hopper:mode=tf32", "float32", "high", H100, "precision"),
         ("mma:", "float16", "fma", H100, "precision"),
+        ("hopper:raw=ab,a_registers=1", "float16", "full", H100, "raw, a_registers"),
+        ("hopper:stages=2,raw=a", "float32", "full", H100, "raw"),
+        ("hopper:stages=2,producers=2,consumers=1", "float32", "full", H100, "producers"),
+        ("hopper:stages=3,lead=3", "float16", "full", H100, "lead"),
         ("hopper:stages=3", "float32", "full", H100, "local memory"),
     ],
 )
 def test_refusals(text, dtype, precision, limits, rule):
     problem = Problem(Shape(512, 512, 512), float_element(dtype), "NN", precision)
-    assert [each.rule for each in refusals(Profile.parse(text), problem, limits)] == [rule]
+    assert [each.rule for each in refusals(Profile.parse(text), problem, limits)] == rule.split(
+        ", "
+    )
 
 
 @pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
@@ -78,7 +91,13 @@ def test_every_layout_and_edge(device, dtype, text, orders):
     if refusals(profile, problem, device.limits):
         pytest.skip("needs tensor cores")
     kind = problem.element.dtype
-    for m, n, k in ((2304, 2560, 328), (8, 8, 8), (131, 293, 237)):
+    for m, n, k in (
+        (2304, 2560, 328),
+        (2304, 2200, 1990),
+        (300, 520, 3001),
+        (8, 8, 8),
+        (131, 293, 237),
+    ):
         a, b = integers(m, k, dtype=kind), integers(k, n, dtype=kind)
         x, y = (
             gemmgen.to_device(np.asarray(v, order=o)) for v, o in zip((a, b), orders, strict=True)
@@ -87,9 +106,16 @@ def test_every_layout_and_edge(device, dtype, text, orders):
         assert_array_equal(to_host(result), (a.astype("f4") @ b.astype("f4")).astype(kind))
 
 
-@pytest.mark.parametrize("family", ["hopper", "mma"])
 @pytest.mark.parametrize(
-    ("dtype", "precision"), [(ml_dtypes.bfloat16, "full"), ("f4", "full"), ("f4", "high")]
+    ("family", "dtype", "precision"),
+    [
+        *(
+            (family, *mode)
+            for family in ("hopper:", "mma:")
+            for mode in ((ml_dtypes.bfloat16, "full"), ("f4", "full"), ("f4", "high"))
+        ),
+        ("hopper:a_registers=1,raw=ab,", "f4", "full"),
+    ],
 )
 def test_batches_views_and_the_epilogue(device, family, dtype, precision):
     if device.limits.nvidia_sm != 90:
@@ -97,8 +123,20 @@ def test_batches_views_and_the_epilogue(device, family, dtype, precision):
     a, b = integers(3, 1, 150, 200, dtype=dtype), integers(2, 208, 136, dtype=dtype)
     c, bias = integers(3, 2, 149, 136), integers(136)
     x, y = view_on_device(a, a[..., 1:, :]), view_on_device(b, b[:, 8:])
-    profile = f"{family}:mode={precision},stages=2"
+    profile = f"{family}mode={precision},stages=2"
     options = {"profile": profile, "precision": precision, "bias": bias, "activation": "relu"}
     result = gemmgen.matmul(x, y, gemmgen.to_device(c), alpha=2, beta=-1, **options)
     product = a[..., 1:, :].astype("f4") @ b[:, 8:].astype("f4")
     assert_array_equal(result.get(), np.maximum(2 * product - c + bias, 0))
+
+
+@given(st.integers(1, 1000), st.integers(1, 140), st.integers(1, 300), st.floats(0, 5))
+def test_a_shared_last_wave_fits_the_device_and_pays(blocks, units, turns, help_cost):
+    wave = last_wave.cheapest(blocks, units, turns, 1, help_cost)
+    assert wave.blocks in (0, blocks % units)
+    assert wave.blocks * turns <= wave.share * units
+    assert not wave.blocks or wave.share <= wave.cost < turns
+
+
+def test_a_last_wave_of_half_the_units_is_halved():
+    assert last_wave.cheapest(198, 132, 64, 1, 0.5)[:2] == (66, 32)

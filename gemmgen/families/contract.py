@@ -16,6 +16,9 @@ from gemmgen.families.launch import Argument, Kernel, Launch, Schedule
 from gemmgen.families.profile import Profile
 from gemmgen.families.rendering import render
 
+# A number that no other call has. A flag is up while it holds this, so none needs clearing.
+TICKET = Argument("const ulong", "ticket", slot="ticket")
+
 
 @dataclass(frozen=True)
 class VectorForm:
@@ -122,7 +125,7 @@ def guard_arguments(guard: Guard | None) -> list[Argument]:
     return [
         Argument("__global ulong *", "flag", slot=guard.flag.buffer),
         Argument("const ulong", "flag_offset", np.uint64(guard.flag.offset)),
-        Argument("const ulong", "ticket", slot="ticket"),
+        TICKET,
     ]
 
 

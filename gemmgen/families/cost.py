@@ -6,6 +6,7 @@ from dataclasses import replace
 from gemmgen.arithmetic import ceil_div, powers_of_two
 from gemmgen.device.limits import KIB, Limits
 from gemmgen.elements import Element
+from gemmgen.families import last_wave
 from gemmgen.families.profile import Profile
 from gemmgen.problem import Problem
 
@@ -16,6 +17,7 @@ _ENQUEUE = 2_300_000  # The host cannot launch faster.
 _STORE = 10
 _BYTE = 13  # To or from main memory.
 _PARTIAL_SUM = 49  # Written, then read back.
+_HELP_LATENCY = 200_000
 _REGISTER_BYTES = 256 * KIB
 _RESIDENT_ITEMS = 2048
 _MOST_PARTS = 512
@@ -31,15 +33,20 @@ def cost(profile: Profile, problem: Problem, limits: Limits) -> float:
     blocks = ceil_div(shape.m, block_m) * ceil_div(shape.n, block_n) * parts * shape.batch
     turns = ceil_div(blocks, units)
 
-    loads = profile.load_cost * profile.bytes_loaded(element)
-    per_k = block_m * block_n / profile.speedup(element) + loads
-    arithmetic = turns * (per_k * k_part + _STORE * block_m * block_n)
+    per_block = _per_k(profile, element) * k_part
+    arithmetic = turns * (per_block + _STORE * block_m * block_n)
+    saved = 0.0
+    if profile.shares_last_wave and parts == 1:
+        wave = plan_last_wave(profile, element, blocks, shape.k, units)
+        saved = (per_block - wave.cost) / arithmetic if wave.blocks else 0
     waiting = 0.0
     if limits.kind == "gpu":
         rounds = ceil_div(turns, _resident_groups(profile, element, limits))
         waiting = rounds * (k_part / step * profile.turn_latency + profile.start_latency)
     memory = _BYTE * sum(problem.operand_bytes) / units
-    total = _LAUNCH + float((arithmetic**3 + waiting**3 + memory**3) ** (1 / 3))
+    total = _LAUNCH + float(
+        ((arithmetic**3 + waiting**3) * (1 - saved) ** 3 + memory**3) ** (1 / 3)
+    )
 
     passes = profile.passes(problem)
     total += sum(_LAUNCH + _BYTE * size / units for size in passes)
@@ -47,6 +54,20 @@ def cost(profile: Profile, problem: Problem, limits: Limits) -> float:
         total += _LAUNCH + _PARTIAL_SUM * parts * shape.batch * shape.m * shape.n / units
     launches = 1 + len(passes) + (profile.split_k > 1)
     return float((total**3 + (launches * _ENQUEUE) ** 3) ** (1 / 3))
+
+
+def plan_last_wave(
+    profile: Profile, element: Element, blocks: int, k: int, units: int
+) -> last_wave.LastWave:
+    step = profile.k_step(element)
+    help_cost = _HELP_LATENCY + _STORE * math.prod(profile.block)
+    turn_cost = step * _per_k(profile, element)
+    return last_wave.cheapest(blocks, units, ceil_div(k, step), turn_cost, help_cost)
+
+
+def _per_k(profile: Profile, element: Element) -> float:
+    loads = profile.load_cost * profile.bytes_loaded(element)
+    return math.prod(profile.block) / profile.speedup(element) + loads
 
 
 def _resident_groups(profile: Profile, element: Element, limits: Limits) -> int:

@@ -1,16 +1,19 @@
 """The hopper family: warpgroup multiplies (wgmma) fed by the tensor memory accelerator (TMA)."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Self
 
+from gemmgen.arithmetic import ceil_div
 from gemmgen.device.limits import Limits
-from gemmgen.elements import FLOAT64, UINT64, Element
+from gemmgen.elements import FLOAT32, FLOAT64, UINT64, Element
 from gemmgen.errors import Cause, KernelError
 from gemmgen.families import contract
+from gemmgen.families.cost import plan_last_wave
 from gemmgen.families.job import ALIGNMENT, Job
-from gemmgen.families.launch import Kernel, Launch, Schedule
+from gemmgen.families.launch import Argument, Kernel, Launch, Schedule
 from gemmgen.families.profile import Refusal, Space, at_most, between, one_of
 from gemmgen.families.rendering import render
 from gemmgen.families.tensor import LINE_BYTES, SWIZZLE_BYTES, TensorProfile
@@ -19,10 +22,12 @@ from gemmgen.problem import Problem
 _WARPGROUP = 128
 _STORE_BYTES = 16 * LINE_BYTES  # A warp holds sixteen rows.
 _MAP_BYTES = 128
+_PROBING_GROUPS = 4
 _BOOKKEEPING_BYTES = 3 * _MAP_BYTES + 256  # The tensor maps, and two barriers for each stage.
 _REGISTERS = 512  # For one work-item of each warpgroup together. They are shared out in eights.
 _MOST_REGISTERS = 232
-_CONSUMER_ADDRESSES, _PRODUCER_ADDRESSES = 24, 40
+_ADDRESS_REGISTERS = 24
+_VISIT_REGISTERS = 16
 # A tensor map reaches a batch through a 32-bit coordinate that counts ALIGNMENT bytes.
 _MOST_BUFFER_BYTES = ALIGNMENT * 2**31
 
@@ -36,6 +41,7 @@ class Registers(NamedTuple):
 class Hopper(TensorProfile):
     family: ClassVar[str] = "hopper"
     rank: ClassVar[int] = 3
+    shares_last_wave: ClassVar[bool] = True
     peak: ClassVar[float] = 15
     load_cost: ClassVar[float] = 0.94
     turn_latency: ClassVar[float] = 32_000
@@ -50,14 +56,21 @@ class Hopper(TensorProfile):
     a_registers: int = between(0, 1, default=0)
     raw: str = one_of("a", "ab", "none", default="none")
     producers: int = between(1, 2, default=1)
+    stream: int = between(0, 1, default=1)
 
     @classmethod
     def suits(cls, problem: Problem, limits: Limits) -> bool:
-        return limits.nvidia_sm == 90 and problem.element != FLOAT64 and cls.pays(problem)
+        shape = problem.shape
+        # Raw operands need no passes, and so pay on smaller products.
+        worth_raw = min(shape.m, shape.n, shape.k) >= 32 and shape.flops >= 4 * 10**8
+        pays = cls.pays(problem) or (problem.precision != "fma" and worth_raw)
+        return limits.nvidia_sm == 90 and problem.element != FLOAT64 and pays
 
     @classmethod
     def space(cls, problem: Problem, limits: Limits) -> Space:
         mode = cls.mode_for(problem)
+        arithmetic = cls(mode=mode).arithmetic(problem.element)
+        split, exact = arithmetic.pieces > 1, arithmetic.compensated
         return {
             "mode": (mode,),
             "stages": (2, 3, 4, 5, 6, 8, 12),
@@ -66,25 +79,35 @@ class Hopper(TensorProfile):
             "block_n": (64, 128, 192, 256),
             "consumers": (1, 2),
             "alternate": (0, 1),
+            "lead": (0,) if split else (0, 2, 3, 4),
             "store_buffers": (1, 2, 4),
-            "a_registers": (0, 1) if cls(mode=mode).needs_fallback(problem.element) else (0,),
+            "a_registers": (0, 1) if split else (0,),
+            "raw": ("a", "ab", "none") if exact else ("none",),
+            "producers": (1, 2) if exact else (1,),
         }
 
     @classmethod
     def defaults(cls, problem: Problem, limits: Limits) -> Iterator[Self]:
-        base = cls(mode=cls.mode_for(problem))
+        base, element = cls(mode=cls.mode_for(problem)), problem.element
+        raw = replace(base, raw="ab", a_registers=1)
         for profile in (
             replace(base, block_n=256),
             replace(base, tile_m=128, alternate=1),
             replace(base, block_n=192),
             base,
+            replace(raw, raw="a"),
+            raw,
+            replace(raw, block_n=64, producers=2),
+            replace(raw, consumers=1),
             replace(base, block_n=64),
+            replace(base, block_n=64, alternate=1),
             replace(base, consumers=1),
             replace(base, consumers=1, block_n=64),
         ):
-            spare = limits.local_bytes - replace(profile, stages=2).local_bytes(problem.element)
-            stages = 2 + spare // profile.stage_bytes(problem.element)
-            yield replace(profile, stages=min(max(stages, 2), 12))
+            spare = limits.local_bytes - replace(profile, stages=2).local_bytes(element)
+            stages = min(max(2 + spare // profile.stage_bytes(element), 2), 12)
+            leads = profile.sharers == 2 and stages > 3 and not profile.needs_fallback(element)
+            yield replace(profile, stages=stages, lead=3 if leads else 0)
 
     @property
     def block(self) -> tuple[int, int]:
@@ -120,10 +143,18 @@ class Hopper(TensorProfile):
         """None if a lone producer and a lone consumer have all that they can use anyway."""
         if self._warpgroups == 2:
             return None
-        producer = _PRODUCER_ADDRESSES + (self.block_n // 2 if self.raw == "ab" else 0)
+        producer = _ADDRESS_REGISTERS + (
+            self.block_n // 2 if self.raw == "ab" else _VISIT_REGISTERS
+        )
         at_start = _REGISTERS // self._warpgroups // 8 * 8 * self._warpgroups
         consumer = (at_start - producer * self.producers) // self.consumers // 8 * 8
         return Registers(producer, min(consumer, _MOST_REGISTERS))
+
+    @property
+    def has_spare_sums(self) -> bool:
+        """Whether a consumer of split float32 has room for a third set of sums."""
+        sums = self.tile_m * self.block_n // _WARPGROUP
+        return self._value_registers(FLOAT32) + sums <= self._value_room
 
     def own_refusals(self, problem: Problem, limits: Limits) -> Iterator[Refusal]:
         if limits.nvidia_sm != 90:
@@ -132,8 +163,7 @@ class Hopper(TensorProfile):
         if problem.element == FLOAT64:
             yield Refusal("dtype", "float64", "float32, as wgmma has no float64")
         registers = self._value_registers(problem.element)
-        share = self.register_shares.consumer if self.register_shares else _MOST_REGISTERS
-        yield from at_most("private memory", registers, share - _CONSUMER_ADDRESSES, "registers")
+        yield from at_most("private memory", registers, self._value_room, "registers")
         if self.raw_operands and not self.arithmetic(problem.element).compensated:
             yield Refusal("raw", 'float32 in mode "full"', f'{problem.element} in "{self.mode}"')
         if self.raw_operands and not self.a_registers:
@@ -146,6 +176,8 @@ class Hopper(TensorProfile):
             yield from at_most("lead", self.lead + 1, self.stages, "stages")
             if self.sharers != 2:
                 yield Refusal("lead", "2 consumers that share a block", str(self.sharers))
+            if self.needs_fallback(problem.element):
+                yield Refusal("lead", "one product", "pieces")
         if self.a_registers and not self.needs_fallback(problem.element):
             yield Refusal("a_registers", "pieces that are used more than once", "one product")
 
@@ -153,7 +185,7 @@ class Hopper(TensorProfile):
         return replace(
             self,
             alternate=self.alternate if self.consumers == 2 else 0,
-            lead=self.lead if self.sharers == 2 else 0,
+            lead=min(self.lead, self.stages - 1) if self.sharers == 2 else 0,
             producers=self.producers if self.raw == "ab" else 1,
             a_registers=1 if self.raw_operands else self.a_registers,
         )
@@ -163,20 +195,28 @@ class Hopper(TensorProfile):
             if matrix.reach(job.batch, 1, 1)[1] * matrix.element.size >= _MOST_BUFFER_BYTES:
                 raise KernelError(Cause.MEMORY, "the batch is beyond the reach of a tensor map")
         blocks = contract.block_count(job, *self.block)
-        groups = min(blocks, 2 if schedule.probing else schedule.limits.compute_units)
-        maps, _ = schedule.allocate(UINT64, (1,), 1, groups * 3 * _MAP_BYTES // UINT64.size)
+        units = _PROBING_GROUPS if schedule.probing else schedule.limits.compute_units
+        shared, share = self._last_wave(job, blocks, units, schedule.probing)
+        helping = ceil_div(shared * ceil_div(job.k, self.k_step(job.element)), share)
+        groups = max(min(blocks - shared, units), helping)
+
+        def scratch(name: str, element: Element, count: int) -> list[Argument]:
+            room = replace(schedule.allocate(element, (1,), 1, count)[0], batch_strides=())
+            return contract.matrix_arguments(name, room, job.wide, written=True, one_row=True)
+
         arguments = [
             *contract.gemm_arguments(job),
-            *contract.sizes(blocks=blocks),
-            *contract.matrix_arguments(
-                "maps", replace(maps, batch_strides=()), job.wide, written=True, one_row=True
-            ),
+            *contract.sizes(blocks=blocks, whole=blocks - shared, share=share),
+            *scratch("maps", UINT64, groups * 3 * _MAP_BYTES // UINT64.size),
+            *scratch("help", FLOAT32, max(helping * math.prod(self.block), 1)),
+            *scratch("ready", UINT64, groups * 4 * self.sharers),
+            *([] if job.guard else [contract.TICKET]),
         ]
         a, b = self.tiles(job)
         source = render(
             "hopper/gemm",
             arguments,
-            profile=replace(self, split_k=1),
+            profile=replace(self, split_k=1, stream=1),
             variant=contract.Variant.of(job),
             element=job.element,
             a=a,
@@ -189,6 +229,20 @@ class Hopper(TensorProfile):
     @property
     def _warpgroups(self) -> int:
         return self.producers + self.consumers
+
+    @property
+    def _value_room(self) -> int:
+        shares = self.register_shares
+        return (shares.consumer if shares else _MOST_REGISTERS) - _ADDRESS_REGISTERS
+
+    def _last_wave(self, job: Job, blocks: int, units: int, probing: bool) -> tuple[int, int]:
+        """How many blocks are shared, and how many of their turns a work-group takes."""
+        turns, left = ceil_div(job.k, self.k_step(job.element)), blocks % units
+        if job.parts > 1 or not self.stream:
+            return 0, 1
+        if probing:  # An uneven share, so that some straddle two blocks.
+            return left, min(ceil_div(left * turns, units) + 1, turns)
+        return plan_last_wave(self, job.element, blocks, job.k, units)[:2]
 
     def _value_registers(self, element: Element) -> int:
         pieces = self.arithmetic(element).pieces

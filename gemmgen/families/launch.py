@@ -83,7 +83,7 @@ class Schedule:
 
     @property
     def guarded(self) -> bool:
-        return any(arg.slot == "ticket" for launch in self.launches for arg in launch.arguments)
+        return any(arg.name == "flag" for launch in self.launches for arg in launch.arguments)
 
     @property
     def source(self) -> str:

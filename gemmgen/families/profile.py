@@ -54,6 +54,7 @@ class Profile(ABC):
     family: ClassVar[str]
     rank: ClassVar[int]  # Of the families that suit a device, the highest is tried first.
     portable: ClassVar[bool] = True
+    shares_last_wave: ClassVar[bool] = False  # See last_wave.py.
     # For the cost model, in multiply-adds: a byte's way into a block, and how long a work-group
     # that is alone waits in each turn of its loop and at its start.
     load_cost: ClassVar[float] = 2.5

@@ -16,6 +16,8 @@ LINE_BYTES = 128
 # The swizzle repeats every eight lines, so stages start on a multiple of that.
 SWIZZLE_BYTES = 8 * LINE_BYTES
 _THIN_ROWS = 64
+# For the cost model: splitting a value in the kernel takes as long as loading this much.
+_RAW_BYTES = {"a": 10, "b": 22}
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,13 @@ class TensorProfile(Profile):
 
     def bytes_loaded(self, element: Element) -> int:
         arithmetic = self.arithmetic(element)
-        return arithmetic.pieces * arithmetic.piece.size * sum(self.block)
+        sizes = (
+            _RAW_BYTES[name]
+            if name in self.raw_operands
+            else arithmetic.pieces * arithmetic.piece.size
+            for name in "ab"
+        )
+        return sum(size * side for size, side in zip(sizes, self.block, strict=True))
 
     def k_step(self, element: Element) -> int:
         return self.arithmetic(element).line
@@ -140,21 +148,23 @@ class TensorProfile(Profile):
         return self.arithmetic(element).pieces > 1
 
     def passes(self, problem: Problem) -> list[int]:
-        arithmetic, shape = self.arithmetic(problem.element), problem.shape
-        a_bytes, b_bytes, _ = problem.operand_bytes
-        if arithmetic.pieces > 1:
-            sizes = {"a": a_bytes, "b": b_bytes}
-            split = (size for name, size in sizes.items() if name not in self.raw_operands)
-            return [*(size + size * arithmetic.pieces // 2 for size in split), 0]
-        copied = []
-        for size, side, block_side, k_contiguous in (
-            (a_bytes, shape.m, self.block[0], problem.layout[0] == "N"),
-            (b_bytes, shape.n, self.block[1], problem.layout[1] == "T"),
+        element, shape = problem.element, problem.shape
+        pieces, moved = self.arithmetic(element).pieces, []
+        for name, size, side, block_side, k_contiguous in zip(
+            "ab",
+            problem.operand_bytes,
+            (shape.m, shape.n),
+            self.block,
+            (problem.layout[0] == "N", problem.layout[1] == "T"),
+            strict=False,
         ):
-            pitch = (shape.k if k_contiguous else side) * problem.element.size
-            if pitch % ALIGNMENT or not self._reads(problem.element, k_contiguous, block_side):
-                copied.append(2 * size)
-        return copied
+            pitch = (shape.k if k_contiguous else side) * element.size
+            as_it_lies = not pitch % ALIGNMENT and self._reads(element, k_contiguous, block_side)
+            if pieces > 1 and name not in self.raw_operands:
+                moved.append(size + size * pieces // 2)
+            elif not as_it_lies and (pieces == 1 or name == "a"):  # A raw B may lie anyhow.
+                moved.append(2 * size)
+        return [*moved, 0] if pieces > 1 else moved
 
     def prepare(self, job: Job, schedule: Schedule) -> Job:
         arithmetic = self.arithmetic(job.element)

@@ -23,7 +23,6 @@ Buffers = Sequence[Any]  # In the order of BUFFER_SLOTS.
 Scalars = tuple[int, int, int, int, Any, Any]  # In the order of SCALAR_SLOTS.
 Repeater = Callable[[], cl.Event | None]  # None: nothing was launched, so make a full call.
 
-# A flag counts as raised when it holds the call's ticket, so no call has to clear it.
 _tickets = itertools.count(secrets.randbits(62))
 
 
@@ -55,7 +54,7 @@ class Executable:
         )
         self.ticket = np.uint64(0)  # The last call's.
         self.lease: object = None  # Of the last call's workspace.
-        self._guarded = schedule.guarded
+        self._ticketed = any(step.ticket is not None for step in self._steps)
 
     @cached_property
     def identity(self) -> str:
@@ -73,7 +72,7 @@ class Executable:
         """The event of the last launch, which follows all the others."""
         if scalars != self._scalars:
             self._set_scalars(scalars)
-        if self._guarded:
+        if self._ticketed:
             self._set_ticket()
         try:
             for step in self._steps:
@@ -97,13 +96,13 @@ class Executable:
         *others, last = (partial(cl.enqueue_nd_range_kernel, queue, *x[:3]) for x in self._steps)
 
         def again() -> cl.Event:
-            if self._guarded:
+            if self._ticketed:
                 self._set_ticket()
             for launch in others:
                 launch()
             return last()
 
-        return again if others or self._guarded else last
+        return again if others or self._ticketed else last
 
     def _set_scalars(self, scalars: Scalars) -> None:
         values = [kind(value) for kind, value in zip(self._scalar_types, scalars, strict=True)]

@@ -25,7 +25,6 @@ _DOUBT_PER_DOUBLING = 0.1
 _OTHER_LAYOUT_DOUBLINGS = 1.5
 _NEIGHBOURS = 12
 _SPLIT_MARGIN = 1.1
-_SPLIT_LEAST_SECONDS = 70e-6  # What a host may take to enqueue its six launches.
 
 
 @dataclass(frozen=True)
@@ -120,7 +119,7 @@ class Catalogue:
 def _cautious(winner: Winner, seconds: float) -> float:
     """Split operands must never lose to plain arithmetic, so they need a clear lead."""
     if winner.profile.needs_fallback(winner.problem.element):
-        return max(seconds * _SPLIT_MARGIN, _SPLIT_LEAST_SECONDS)
+        return seconds * _SPLIT_MARGIN
     return seconds
 
 

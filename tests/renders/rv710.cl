@@ -51,13 +51,6 @@ typedef struct {
     int batch, part, row, column, k_first, k_count;
 } Block;
 
-INLINE Block make_block(const int batch, const int part, const int row, const int column,
-                        const int k, const int k_part)
-{
-    const Block block = {batch, part, row, column, part * k_part, min(k_part, k - part * k_part)};
-    return block;
-}
-
 INLINE Block locate(uint index, const int m, const int n, const int k, const int k_part,
                     const uint parts, const int block_m, const int block_n)
 {
@@ -66,7 +59,9 @@ INLINE Block locate(uint index, const int m, const int n, const int k, const int
     const uint layer = index / (down * across);
     index %= down * across;
     const uint row = index / across, column = index % across;
-    return make_block(layer / parts, layer % parts, row * block_m, column * block_n, k, k_part);
+    const int part = layer % parts, k_count = min(k_part, k - part * k_part);
+    const Block block = {layer / parts, part, row * block_m, column * block_n, part * k_part, k_count};
+    return block;
 }
 
 typedef struct {
