@@ -73,6 +73,20 @@ def test_full_is_as_accurate_as_fma(device, kind, k):
     assert max(errors) <= max(4, 1.5 * plain)
 
 
+@pytest.mark.parametrize(
+    "shape", [(64, 4096, 4096), (3000, 40, 2000), (2048, 2048, 96), (128, 128, 40000)]
+)
+@pytest.mark.parametrize("kind", ["normal", "positive", "cancelling", "wide"])
+def test_full_is_as_accurate_as_fma_on_thin_shapes(device, kind, shape):
+    if device.limits.nvidia_sm != 90:
+        pytest.skip("needs tensor cores")
+    a, b = data(kind, *shape)
+    error = error_of(a, b)
+    plain, full = (error(gemmgen.matmul(a, b, precision=name)) for name in ("fma", "full"))
+    print(f"{kind} k={shape}: fma {plain:.1f}, then {full:.1f}")
+    assert full <= max(4, 1.5 * plain)
+
+
 def test_full_is_exact_on_permutations_and_integers(profile):
     rng = np.random.default_rng(0)
     a = data("wide", 512, 512, 512)[0]

@@ -132,11 +132,15 @@ def test_batches_views_and_the_epilogue(device, family, dtype, precision):
 
 @given(st.integers(1, 1000), st.integers(1, 140), st.integers(1, 300), st.floats(0, 5))
 def test_a_shared_last_wave_fits_the_device_and_pays(blocks, units, turns, help_cost):
-    wave = last_wave.cheapest(blocks, units, turns, 1, help_cost)
+    wave, duration = last_wave.quickest(blocks, units, turns, help_cost)
     assert wave.blocks in (0, blocks % units)
-    assert wave.blocks * turns <= wave.share * units
-    assert not wave.blocks or wave.share <= wave.cost < turns
+    assert wave.helpers * wave.share < turns
+    assert wave.blocks * turns / units <= duration + 1e-9 <= turns + 1e-9
 
 
-def test_a_last_wave_of_half_the_units_is_halved():
-    assert last_wave.cheapest(198, 132, 64, 1, 0.5)[:2] == (66, 32)
+@pytest.mark.parametrize(
+    ("blocks", "expected"),
+    [(198, (66, 1, 32)), (33, (33, 3, 16)), (99, (99, 1, 16)), (264, (0, 0, 0))],
+)
+def test_idle_units_share_the_last_wave_evenly(blocks, expected):
+    assert last_wave.quickest(blocks, 132, 64, 0)[0] == expected

@@ -37,8 +37,8 @@ def cost(profile: Profile, problem: Problem, limits: Limits) -> float:
     arithmetic = turns * (per_block + _STORE * block_m * block_n)
     saved = 0.0
     if profile.shares_last_wave and parts == 1:
-        wave = plan_last_wave(profile, element, blocks, shape.k, units)
-        saved = (per_block - wave.cost) / arithmetic if wave.blocks else 0
+        _, remains = plan_last_wave(profile, element, blocks, shape.k, units)
+        saved = (1 - remains) * per_block / arithmetic
     waiting = 0.0
     if limits.kind == "gpu":
         rounds = ceil_div(turns, _resident_groups(profile, element, limits))
@@ -58,11 +58,12 @@ def cost(profile: Profile, problem: Problem, limits: Limits) -> float:
 
 def plan_last_wave(
     profile: Profile, element: Element, blocks: int, k: int, units: int
-) -> last_wave.LastWave:
+) -> tuple[last_wave.LastWave, float]:
+    """How to share the last wave, and the fraction of its time that then remains."""
     step = profile.k_step(element)
-    help_cost = _HELP_LATENCY + _STORE * math.prod(profile.block)
-    turn_cost = step * _per_k(profile, element)
-    return last_wave.cheapest(blocks, units, ceil_div(k, step), turn_cost, help_cost)
+    handover = (_HELP_LATENCY + _STORE * math.prod(profile.block)) / _per_k(profile, element) / step
+    wave, turns = last_wave.quickest(blocks, units, ceil_div(k, step), handover)
+    return wave, turns / ceil_div(k, step)
 
 
 def _per_k(profile: Profile, element: Element) -> float:

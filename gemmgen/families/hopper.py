@@ -10,9 +10,10 @@ from gemmgen.arithmetic import ceil_div
 from gemmgen.device.limits import Limits
 from gemmgen.elements import FLOAT32, FLOAT64, UINT64, Element
 from gemmgen.errors import Cause, KernelError
-from gemmgen.families import contract
+from gemmgen.families import contract, last_wave
 from gemmgen.families.cost import plan_last_wave
 from gemmgen.families.job import ALIGNMENT, Job
+from gemmgen.families.last_wave import LastWave
 from gemmgen.families.launch import Argument, Kernel, Launch, Schedule
 from gemmgen.families.profile import Refusal, Space, at_most, between, one_of
 from gemmgen.families.rendering import render
@@ -61,8 +62,9 @@ class Hopper(TensorProfile):
     @classmethod
     def suits(cls, problem: Problem, limits: Limits) -> bool:
         shape = problem.shape
-        # Raw operands need no passes, and so pay on smaller products.
-        worth_raw = min(shape.m, shape.n, shape.k) >= 32 and shape.flops >= 4 * 10**8
+        # Raw operands need no passes, and so pay on smaller products. With less k than this,
+        # plain arithmetic rounds so seldom that the contract for "full" would have no margin.
+        worth_raw = min(shape.m, shape.n) >= 32 and shape.k >= 96 and shape.flops >= 4 * 10**8
         pays = cls.pays(problem) or (problem.precision != "fma" and worth_raw)
         return limits.nvidia_sm == 90 and problem.element != FLOAT64 and pays
 
@@ -196,9 +198,9 @@ class Hopper(TensorProfile):
                 raise KernelError(Cause.MEMORY, "the batch is beyond the reach of a tensor map")
         blocks = contract.block_count(job, *self.block)
         units = _PROBING_GROUPS if schedule.probing else schedule.limits.compute_units
-        shared, share = self._last_wave(job, blocks, units, schedule.probing)
-        helping = ceil_div(shared * ceil_div(job.k, self.k_step(job.element)), share)
-        groups = max(min(blocks - shared, units), helping)
+        wave = self._last_wave(job, blocks, units, schedule.probing)
+        slots = wave.blocks * wave.helpers
+        groups = min(blocks + slots, units)
 
         def scratch(name: str, element: Element, count: int) -> list[Argument]:
             room = replace(schedule.allocate(element, (1,), 1, count)[0], batch_strides=())
@@ -206,10 +208,12 @@ class Hopper(TensorProfile):
 
         arguments = [
             *contract.gemm_arguments(job),
-            *contract.sizes(blocks=blocks, whole=blocks - shared, share=share),
+            *contract.sizes(
+                blocks=blocks, whole=blocks - wave.blocks, helpers=wave.helpers, share=wave.share
+            ),
             *scratch("maps", UINT64, groups * 3 * _MAP_BYTES // UINT64.size),
-            *scratch("help", FLOAT32, max(helping * math.prod(self.block), 1)),
-            *scratch("ready", UINT64, groups * 4 * self.sharers),
+            *scratch("help", FLOAT32, max(slots * math.prod(self.block), 1)),
+            *scratch("ready", UINT64, max(slots * 4 * self.sharers, 1)),
             *([] if job.guard else [contract.TICKET]),
         ]
         a, b = self.tiles(job)
@@ -235,14 +239,13 @@ class Hopper(TensorProfile):
         shares = self.register_shares
         return (shares.consumer if shares else _MOST_REGISTERS) - _ADDRESS_REGISTERS
 
-    def _last_wave(self, job: Job, blocks: int, units: int, probing: bool) -> tuple[int, int]:
-        """How many blocks are shared, and how many of their turns a work-group takes."""
-        turns, left = ceil_div(job.k, self.k_step(job.element)), blocks % units
+    def _last_wave(self, job: Job, blocks: int, units: int, probing: bool) -> LastWave:
         if job.parts > 1 or not self.stream:
-            return 0, 1
-        if probing:  # An uneven share, so that some straddle two blocks.
-            return left, min(ceil_div(left * turns, units) + 1, turns)
-        return plan_last_wave(self, job.element, blocks, job.k, units)[:2]
+            return LastWave()
+        if probing:  # Whether or not it pays.
+            turns = ceil_div(job.k, self.k_step(job.element))
+            return next(last_wave.options(blocks, units, turns), LastWave())
+        return plan_last_wave(self, job.element, blocks, job.k, units)[0]
 
     def _value_registers(self, element: Element) -> int:
         pieces = self.arithmetic(element).pieces

@@ -1,28 +1,44 @@
-"""Sharing out the blocks that would leave compute units idle, by ranges of k."""
+"""Keeping compute units busy in the last wave: those with no block help those with one.
 
+A block's helpers each take an equal share of k, and its owner the rest. All owners are then at the
+same place in k, as are all helpers, and so they still find each other's operands in the cache.
+"""
+
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from gemmgen.arithmetic import ceil_div
 
-_MOST_SHARERS = 12
+_MOST_HELPERS = 11
 
 
 class LastWave(NamedTuple):
-    blocks: int  # Those that are shared.
-    share: int  # The turns of the main loop that each work-group takes of them.
-    cost: float
+    blocks: int = 0
+    helpers: int = 0  # For each block.
+    share: int = 0  # A helper's turns of the main loop.
 
 
-def cheapest(blocks: int, units: int, turns: int, turn_cost: float, help_cost: float) -> LastWave:
-    """`help_cost` is that of writing one block's sums, or of reading them back."""
+def options(blocks: int, units: int, turns: int) -> Iterator[LastWave]:
+    """The ways to share, from the most helpers to the fewest."""
     left = blocks % units
-    least = ceil_div(left * turns, units)
-    best = LastWave(0, 1, turns * turn_cost if left else 0)
-    for sharers in range(2, _MOST_SHARERS + 1):
-        share = max(ceil_div(turns, sharers), least, 1)
-        # A share that does not divide the block straddles two, and so brings one more helper.
-        helpers = ceil_div(turns, share) - (turns % share == 0)
-        cost = share * turn_cost + (1 + helpers) * help_cost
-        if cost < best.cost:
-            best = LastWave(left, share, cost)
-    return best
+    if not left:
+        return
+    in_a_row = ceil_div(left, units - left)
+    for helpers in range(min(max((units - left) // left, 1), _MOST_HELPERS), 0, -1):
+        # Handing sums over takes time too, so a helper may be better off with less.
+        even = turns // (helpers + in_a_row)
+        yield from (LastWave(left, helpers, share) for share in range(even, max(even - 4, 0), -1))
+
+
+def duration(wave: LastWave, units: int, turns: int, handover: float) -> float:
+    """In turns. `handover` is the time to write one block's sums, or to read them back."""
+    if not wave.blocks:
+        return turns
+    in_a_row = ceil_div(wave.blocks * wave.helpers, units - wave.blocks)
+    owner, helper = turns - wave.helpers * wave.share, in_a_row * (wave.share + handover)
+    return max(owner, helper) + wave.helpers * handover
+
+
+def quickest(blocks: int, units: int, turns: int, handover: float) -> tuple[LastWave, float]:
+    waves = (LastWave(), *options(blocks, units, turns))
+    return min(((x, duration(x, units, turns, handover)) for x in waves), key=lambda x: x[1])

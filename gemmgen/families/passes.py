@@ -111,6 +111,8 @@ def finish(job: Job, schedule: Schedule, partial: Job | None, fallback: Job | No
         variant=variant,
         partial=partial and partial.c.form,
         fallback=bool(fallback),
+        # Compensation turns Inf into NaN, so it is only for sums of screened values.
+        compensated=bool(partial and partial.guard and not partial.guard.raised),
         width=width,
     )
     schedule.add_helper(Kernel("finish", text), arguments, job.products * job.m * runs)

@@ -13,7 +13,7 @@ from gemmgen.families.profile import Profile
 from gemmgen.problem import Problem
 from gemmgen.recent import Recent
 from gemmgen.runtime.driver_errors import failing_as
-from gemmgen.runtime.executable import Executable
+from gemmgen.runtime.executable import Executable, Repeater
 from gemmgen.runtime.gates import IsolatedGates
 from gemmgen.runtime.geometry import job_of
 from gemmgen.runtime.ladder import Ladder
@@ -102,10 +102,16 @@ def _measure(
 ) -> float:
     queue = session.queue
     last: list[cl.Event] = []
+    again: Repeater | None = None
 
     def run() -> None:
-        scalars = (workload.offset, workload.offset, workload.offset, 0, 1, 0)
-        last[:] = [session.enqueue(executable, queue, True, workload.buffers, scalars, [])]
+        """As a plan does it, so that the host's share of the time is the same."""
+        nonlocal again
+        if not (event := again and again()):
+            scalars = (workload.offset, workload.offset, workload.offset, 0, 1, 0)
+            event = session.enqueue(executable, queue, True, workload.buffers, scalars, [])
+            again = session.repeater(executable, queue)
+        last[:] = [event]
 
     def wait() -> None:
         last[0].wait()
