@@ -46,7 +46,7 @@ def gpu_steps() -> Iterator[Step]:
     thinnest = [*grid([16, 1, 4, 8], weights), "10240x16x2304", "4x768x131072"]
     thin = [*grid([64, 32, 128], weights), "10240x48x2304", "10240x192x2304", "64x64x131072"]
     wide = ["1280", "2048", "3072", *grid([384, 1280, 5120], weights[:4]), "10240x384x2304"]
-    wide += ["3584x3584x96", "1024", "768"]
+    wide += ["3584x3584x96", "1024", "768", "20480x640x1792", "640x7168x3584"]
     small = ["64", "160", "256", "512"]
     batches = ["3072:16", "3072:32", "768:64", "192:128", "48:256"]
     nn, half, double = ["NN"], "float16", "float64"
@@ -54,7 +54,7 @@ def gpu_steps() -> Iterator[Step]:
     anchors = problems(["16x5120x5120", "32x5120x5120", "64x3584x1280"]) + problems(
         batches[1:2], nn
     )
-    yield Step(24, "blocked", anchors)
+    yield Step(13, "blocked", anchors)
     yield Step(
         85,
         "blocked",
@@ -66,25 +66,29 @@ def gpu_steps() -> Iterator[Step]:
     )
 
     crowds = ["5120:32", "1024:96", "240:128", "512:128"]
-    yield Step(26, "blocked", problems(crowds, nn) + problems(crowds[:1], nn, half))
-    yield Step(9, "hopper", problems(crowds, nn, half))
+    yield Step(14, "blocked", problems(crowds, nn) + problems(crowds[:1], nn, half))
 
     modes = [("float32", "full"), ("float32", "high"), ("float32", "tf32"), (half, "full")]
-    yield Step(18, "hopper", [x for mode in modes for x in problems(["4096"], ["NT"], *mode)])
+    yield Step(15, "hopper", [x for mode in modes for x in problems(["4096"], ["NT"], *mode)])
     large = [x for mode in modes for x in problems(["4096", "8192"], ALL_LAYOUTS, *mode)]
     medium = [x for mode in modes[1:3] for x in problems(["1024", "2048"], USUAL_LAYOUTS, *mode)]
     odd = [x for mode in modes[::3] for x in problems(["4097"], nn, *mode)]
     yield Step(50, "hopper", large + medium + odd)
+    worth_splitting = [x for x in thin if Shape.parse(x).flops > 2 * 10**8]
     yield Step(
         48,
         "hopper",
-        problems(wide + thin[2:5] + thin[12:17])
-        + problems(wide + thin + small[2:], USUAL_LAYOUTS, half)
-        + problems(batches[2:], nn, half),
+        problems([*wide, *worth_splitting, "640"]) + problems(crowds[1:] + batches[3:], nn),
+    )
+    yield Step(
+        42,
+        "hopper",
+        problems(wide + thin + thinnest[:5] + small[2:], USUAL_LAYOUTS, half)
+        + problems(batches[1:] + crowds, nn, half),
     )
 
     anchors = problems(["4096"], nn, half) + problems(["4096"], ALL_LAYOUTS, double)
-    yield Step(22, "mma", anchors + problems(["8x5120x5120"], USUAL_LAYOUTS, half))
+    yield Step(16, "mma", anchors + problems(["8x5120x5120"], USUAL_LAYOUTS, half))
     yield Step(
         48,
         "mma",

@@ -57,7 +57,6 @@ class Hopper(TensorProfile):
     a_registers: int = between(0, 1, default=0)
     raw: str = one_of("a", "ab", "none", default="none")
     producers: int = between(1, 2, default=1)
-    stream: int = between(0, 1, default=1)
 
     @classmethod
     def suits(cls, problem: Problem, limits: Limits) -> bool:
@@ -220,7 +219,7 @@ class Hopper(TensorProfile):
         source = render(
             "hopper/gemm",
             arguments,
-            profile=replace(self, split_k=1, stream=1),
+            profile=replace(self, split_k=1),
             variant=contract.Variant.of(job),
             element=job.element,
             a=a,
@@ -240,7 +239,7 @@ class Hopper(TensorProfile):
         return (shares.consumer if shares else _MOST_REGISTERS) - _ADDRESS_REGISTERS
 
     def _last_wave(self, job: Job, blocks: int, units: int, probing: bool) -> LastWave:
-        if job.parts > 1 or not self.stream:
+        if job.parts > 1:
             return LastWave()
         if probing:  # Whether or not it pays.
             turns = ceil_div(job.k, self.k_step(job.element))

@@ -10,6 +10,8 @@ from typing import NamedTuple
 from gemmgen.arithmetic import ceil_div
 
 _MOST_HELPERS = 11
+# In handovers. Small gains are lost again, as helpers share less of the cache.
+_MARGIN = 1.5
 
 
 class LastWave(NamedTuple):
@@ -32,13 +34,12 @@ def options(blocks: int, units: int, turns: int) -> Iterator[LastWave]:
 
 def duration(wave: LastWave, units: int, turns: int, handover: float) -> float:
     """In turns. `handover` is the time to write one block's sums, or to read them back."""
-    if not wave.blocks:
-        return turns
     in_a_row = ceil_div(wave.blocks * wave.helpers, units - wave.blocks)
     owner, helper = turns - wave.helpers * wave.share, in_a_row * (wave.share + handover)
     return max(owner, helper) + wave.helpers * handover
 
 
 def quickest(blocks: int, units: int, turns: int, handover: float) -> tuple[LastWave, float]:
-    waves = (LastWave(), *options(blocks, units, turns))
-    return min(((x, duration(x, units, turns, handover)) for x in waves), key=lambda x: x[1])
+    timed = ((x, duration(x, units, turns, handover)) for x in options(blocks, units, turns))
+    worthwhile = (entry for entry in timed if entry[1] + _MARGIN * handover < turns)
+    return min(worthwhile, key=lambda entry: entry[1], default=(LastWave(), turns))
