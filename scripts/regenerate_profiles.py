@@ -43,7 +43,7 @@ def grid(rows: list[int], columns_and_depths: list[tuple[int, int]]) -> list[str
 def gpu_steps() -> Iterator[Step]:
     """For each family a few shapes get a real search; then a grid picks among what those found."""
     weights = [(768, 768), (1280, 3584), (3584, 1280), (5120, 5120), (14336, 3584)]
-    thinnest = [*grid([16, 1, 4, 8], weights), "10240x16x2304", "4x768x131072"]
+    thinnest = [*grid([16, 1, 4, 8], weights), "10240x16x2304", *grid([4, 1, 16], [(768, 131072)])]
     thin = [*grid([64, 32, 128], weights), "10240x48x2304", "10240x192x2304", "64x64x131072"]
     wide = ["1280", "2048", "3072", *grid([384, 1280, 5120], weights[:4]), "10240x384x2304"]
     wide += ["3584x3584x96", "1024", "768", "20480x640x1792", "640x7168x3584"]
@@ -76,12 +76,12 @@ def gpu_steps() -> Iterator[Step]:
     yield Step(50, "hopper", large + medium + odd)
     worth_splitting = [x for x in thin if Shape.parse(x).flops > 2 * 10**8]
     yield Step(
-        48,
+        64,
         "hopper",
         problems([*wide, *worth_splitting, "640"]) + problems(crowds[1:] + batches[3:], nn),
     )
     yield Step(
-        42,
+        50,
         "hopper",
         problems(wide + thin + thinnest[:5] + small[2:], USUAL_LAYOUTS, half)
         + problems(batches[1:] + crowds, nn, half),

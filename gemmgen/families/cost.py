@@ -12,12 +12,12 @@ from gemmgen.problem import Problem
 
 # All costs are in float32 multiply-adds of one compute unit; a million is about 4 µs on a GPU.
 # These and the families' own are a least-squares fit to timings on an H100, good to about 12%.
-_LAUNCH = 800_000
-_ENQUEUE = 2_300_000  # The host cannot launch faster.
-_STORE = 10
+_LAUNCH = 1_100_000
+_ENQUEUE = 1_700_000  # The host cannot launch faster.
+_STORE = 9
 _BYTE = 13  # To or from main memory.
-_PARTIAL_SUM = 49  # Written, then read back.
-_HELP_LATENCY = 300_000
+_PARTIAL_SUM = 40  # Written, then read back.
+_HELP_LATENCY = 320_000
 _REGISTER_BYTES = 256 * KIB
 _RESIDENT_ITEMS = 2048
 _MOST_PARTS = 512

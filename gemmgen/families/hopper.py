@@ -43,10 +43,10 @@ class Hopper(TensorProfile):
     family: ClassVar[str] = "hopper"
     rank: ClassVar[int] = 3
     shares_last_wave: ClassVar[bool] = True
-    peak: ClassVar[float] = 15
-    load_cost: ClassVar[float] = 0.94
-    turn_latency: ClassVar[float] = 32_000
-    start_latency: ClassVar[float] = 180_000
+    peak: ClassVar[float] = 17
+    load_cost: ClassVar[float] = 1.3
+    turn_latency: ClassVar[float] = 33_000
+    start_latency: ClassVar[float] = 110_000
 
     tile_m: int = one_of(64, 128, default=64)
     block_n: int = one_of(64, 128, 192, 256, default=128)

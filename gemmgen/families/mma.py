@@ -25,10 +25,10 @@ _DATA_CENTRE = (80, 90, 100)
 class Mma(TensorProfile):
     family: ClassVar[str] = "mma"
     rank: ClassVar[int] = 2
-    peak: ClassVar[float] = 8.3
-    load_cost: ClassVar[float] = 1.3
-    turn_latency: ClassVar[float] = 45_000
-    start_latency: ClassVar[float] = 380_000
+    peak: ClassVar[float] = 10
+    load_cost: ClassVar[float] = 2.0
+    turn_latency: ClassVar[float] = 32_000
+    start_latency: ClassVar[float] = 340_000
 
     warps_m: int = one_of(1, 2, 4, 8, default=2)
     warps_n: int = one_of(1, 2, 4, 8, default=2)

@@ -57,9 +57,9 @@ class Profile(ABC):
     shares_last_wave: ClassVar[bool] = False  # See last_wave.py.
     # For the cost model, in multiply-adds: a byte's way into a block, and how long a work-group
     # that is alone waits in each turn of its loop and at its start.
-    load_cost: ClassVar[float] = 2.5
-    turn_latency: ClassVar[float] = 120_000
-    start_latency: ClassVar[float] = 900_000
+    load_cost: ClassVar[float] = 3.1
+    turn_latency: ClassVar[float] = 77_000
+    start_latency: ClassVar[float] = 560_000
 
     split_k: int = between(1, MOST_PARTS, default=1)
 

@@ -18,7 +18,7 @@ def render(template: str, arguments: Iterable[Argument], **context: Hashable) ->
 
 
 def render_file(template: str, **context: object) -> str:
-    return _environment().get_template(template).render(context)
+    return environment().get_template(template).render(context)
 
 
 @lru_cache(maxsize=512)
@@ -29,7 +29,7 @@ def _render(template: str, parameters: tuple[str, ...], **context: Hashable) -> 
 
 
 @cache
-def _environment() -> jinja2.Environment:
+def environment() -> jinja2.Environment:
     return jinja2.Environment(
         loader=jinja2.FileSystemLoader(_TEMPLATES),
         undefined=jinja2.StrictUndefined,

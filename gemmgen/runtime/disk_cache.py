@@ -1,14 +1,17 @@
-"""Binaries and verdicts on disk. Nothing here is needed, so nothing here fails."""
+"""Binaries, verdicts and compiled templates on disk. None is needed, so nothing here fails."""
 
 import hashlib
 import os
+import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import filelock
+import jinja2
 import platformdirs
+from jinja2.bccache import Bucket
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _LOCK_WAIT_SECONDS = 60
@@ -52,6 +55,19 @@ def exclusive(name: str) -> Iterator[None]:
             lock = filelock.FileLock(_folder() / f"{name}.lock", timeout=_LOCK_WAIT_SECONDS)
             stack.enter_context(lock)
         yield
+
+
+class CompiledTemplates(jinja2.BytecodeCache):
+    """Compiling the templates would take most of a process's time to its first result."""
+
+    def load_bytecode(self, bucket: Bucket) -> None:
+        bucket.bytecode_from_string(load(self._name(bucket)) or b"")
+
+    def dump_bytecode(self, bucket: Bucket) -> None:
+        save(self._name(bucket), bucket.bytecode_to_string())
+
+    def _name(self, bucket: Bucket) -> str:
+        return f"{key_of(bucket.key, sys.version, jinja2.__version__)}.template"
 
 
 def _folder() -> Path:

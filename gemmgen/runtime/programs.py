@@ -12,7 +12,7 @@ from pyopencl._cl import _Program
 
 from gemmgen.device.identity import printable
 from gemmgen.errors import Cause, KernelError
-from gemmgen.families import GENERATOR_VERSION
+from gemmgen.families import GENERATOR_VERSION, rendering
 from gemmgen.families.launch import Kernel
 from gemmgen.recent import Recent
 from gemmgen.runtime import disk_cache
@@ -27,6 +27,7 @@ class Programs:
         self._device = device
         self._built: Recent[Kernel, _Program] = Recent(_PROGRAMS_KEPT)
         self._on_disk: set[str] = set()
+        rendering.environment().bytecode_cache = disk_cache.CompiledTemplates()
         platform = device.platform
         self._toolchain = (
             GENERATOR_VERSION,

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from gemmgen.device.limits import Learned, Limits
 from gemmgen.device.record import Device
@@ -21,10 +22,11 @@ from gemmgen.store.records import Winner
 ORIGINS = ("device", "other platform", "starting point", "architecture", "vendor")
 
 # How much slower a profile is assumed to be for each doubling between its shape and ours.
-_DOUBT_PER_DOUBLING = 0.1
+_DOUBT_PER_DOUBLING = 0.07
 _OTHER_LAYOUT_DOUBLINGS = 1.5
 _NEIGHBOURS = 12
 _SPLIT_MARGIN = 1.1
+_SLOW_LAUNCH_SECONDS = 12e-6
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,13 @@ class Choice:
     profile: Profile
     origin: str
     database: Path | None = None
+
+
+class _Estimate(NamedTuple):
+    profile: Profile
+    path: Path
+    time: float  # In seconds, if the winner was measured.
+    doubt: float
 
 
 class Catalogue:
@@ -63,7 +72,7 @@ class Catalogue:
                         key = closeness, winner.generator != GENERATOR_VERSION
                         groups.setdefault(key, []).append((winner, file.path))
         for (closeness, _), group in sorted(groups.items()):
-            for profile, path in self._ranked(group, problem, exact_first=closeness == 0):
+            for profile, path, *_ in self._ranked(group, problem, exact_first=closeness == 0):
                 yield Choice(profile, ORIGINS[closeness], path)
 
     def _closeness(self, winner: Winner) -> int | None:
@@ -80,47 +89,55 @@ class Catalogue:
 
     def _ranked(
         self, group: list[tuple[Winner, Path]], problem: Problem, exact_first: bool
-    ) -> Iterator[tuple[Profile, Path]]:
+    ) -> Iterator[_Estimate]:
         if exact_first:
             files = [file.path for file in self._files]
-            exact = [(winner, path) for winner, path in group if winner.problem == problem]
-            exact.sort(
-                key=lambda entry: (
-                    files.index(entry[1]),
-                    _cautious(entry[0], entry[0].seconds or 0),
-                )
-            )
-            yield from ((winner.profile, path) for winner, path in exact)
+            exact = [
+                _Estimate(winner.profile, path, winner.seconds or 0, 1)
+                for winner, path in group
+                if winner.problem == problem
+            ]
+            yield from sorted(_quickest_first(exact, problem), key=lambda x: files.index(x.path))
         group.sort(key=lambda entry: _doublings(entry[0].problem, problem))
-        families: dict[str, list[tuple[float, Profile, Path]]] = {}
+        families: dict[str, list[_Estimate]] = {}
         for winner, path in group:
             neighbours = families.setdefault(winner.profile.family, [])
             if len(neighbours) < _NEIGHBOURS:
-                neighbours.append((*self._carried_over(winner, problem), path))
-        estimates = sorted((e for each in families.values() for e in each), key=lambda e: e[0])
-        yield from ((profile, path) for _, profile, path in estimates)
+                neighbours.append(self._carried_over(winner, path, problem))
+        yield from _quickest_first([x for each in families.values() for x in each], problem)
 
-    def _carried_over(self, winner: Winner, problem: Problem) -> tuple[float, Profile]:
-        """The time that `winner` should take on `problem`, and the split of k to use."""
+    def _carried_over(self, winner: Winner, path: Path, problem: Problem) -> _Estimate:
+        """The time that `winner` should take on `problem`, with the best split of k."""
         limits, profile = self.device.limits, winner.profile
         if (winner.problem.shape, winner.limits.compute_units) != (
             problem.shape,
             limits.compute_units,
         ):
             profile = with_best_split(profile, problem, limits)
-        estimate = cost(profile, problem, limits)
+        time = cost(profile, problem, limits)
         if winner.seconds:
-            estimate *= winner.seconds / cost(winner.profile, winner.problem, winner.limits)
-            estimate = _cautious(winner, estimate)
+            time *= winner.seconds / cost(winner.profile, winner.problem, winner.limits)
         doubt = 1 + _DOUBT_PER_DOUBLING * _doublings(winner.problem, problem)
-        return estimate * doubt, profile
+        return _Estimate(profile, path, time, doubt)
 
 
-def _cautious(winner: Winner, seconds: float) -> float:
-    """Split operands must never lose to plain arithmetic, so they need a clear lead."""
-    if winner.profile.needs_fallback(winner.problem.element):
-        return seconds * _SPLIT_MARGIN
-    return seconds
+def _quickest_first(estimates: list[_Estimate], problem: Problem) -> list[_Estimate]:
+    """Split operands must never lose to plain arithmetic, so they need a clear lead.
+
+    They also enqueue that arithmetic as their fallback, which a busy host may be slow to do.
+    """
+    element = problem.element
+    ranked = sorted(estimates, key=lambda x: x.time * x.doubt)
+    plain = next((x.profile for x in ranked if not x.profile.needs_fallback(element)), None)
+
+    def cautious(x: _Estimate) -> float:
+        if not x.profile.needs_fallback(element):
+            return x.time * x.doubt
+        adds_up = any(profile and profile.split_k > 1 for profile in (x.profile, plain))
+        launches = 1 + len(x.profile.passes(problem)) + adds_up
+        return max(x.time * _SPLIT_MARGIN, launches * _SLOW_LAUNCH_SECONDS) * x.doubt
+
+    return sorted(ranked, key=cautious)
 
 
 def _readable(db: PathSpec) -> Iterator[Contents]:

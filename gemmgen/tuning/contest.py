@@ -87,7 +87,7 @@ class Contest:
         ]
         fitted.sort(key=lambda profile: cost(profile, problem, limits))
         stored = [p for p, _ in self._seeds if replace(p, split_k=1) in self._veterans]
-        self._time_while_cheap([*stored, *fitted[:_REMATCHES]])
+        self._time_while_cheap([*stored[:2], *fitted[:_REMATCHES], *stored[2:]])
         for leader in sorted(self._times, key=self._times.__getitem__)[:2]:
             self._time_while_cheap(
                 [replace(leader, split_k=1), *ranked_splits(leader, problem, limits)[:4]]
@@ -95,7 +95,9 @@ class Contest:
 
     def _time_while_cheap(self, profiles: list[Profile]) -> None:
         for profile in profiles:
-            if self._times and time.monotonic() + 4 * self._measuring_seconds > self._deadline:
+            # The first may have used the time up on operands and on kernels that all share.
+            deadline = self._deadline if len(self._times) >= _FINALISTS else self._run.end
+            if self._times and time.monotonic() + 4 * self._measuring_seconds > deadline:
                 return
             if profile not in self._search.scores and self._search.claim(profile):
                 self._try(self._run.workers[0], profile, "stored", built=None)
