@@ -152,3 +152,12 @@ def test_launches_stay_short_under_a_watchdog(faulty):
     """
     # Two compute units, and 49 blocks whose k is cut in four.
     assert python(code, env=faulty(name="ATI RV710")).stdout == "2 196\n"
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("rows", [8, 520, 1208, 2800, 3200])
+def test_every_way_of_copying_is_right(rows, order):
+    a, b = np.asarray(integers(rows, 1024), order=order), integers(1024, 1024)
+    out = np.empty((rows, 1024), "f4", order)
+    gemmgen.matmul(a, gemmgen.to_device(b), out)
+    assert_array_equal(out, a @ b)

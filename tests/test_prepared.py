@@ -1,7 +1,7 @@
 import numpy as np
 import pyopencl as cl
 import pytest
-from helpers import integers
+from helpers import integers, to_host
 from numpy.testing import assert_array_equal
 
 import gemmgen
@@ -27,6 +27,25 @@ def test_prepared_weights_work_on_either_side_and_as_views():
     assert_array_equal(gemmgen.matmul(x, prepared.T), x @ w.T)
     with pytest.raises(ValueError, match="constant"):
         gemmgen.matmul(x, x, prepared)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f2", "f8", "c8"])
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("shape", [(70, 150), (3, 70, 150)])
+def test_weights_are_packed_once(device, kernels_run, dtype, order, shape):
+    if device.limits.kind != "cpu":
+        pytest.skip("needs a CPU")
+    x, w = (
+        integers(2, 1, 33, 70, dtype=dtype),
+        np.asarray(integers(*shape, dtype=dtype), order=order),
+    )
+    prepared, profile = gemmgen.prepare(w), "packed:block_k=32,block_n=48,split_k=2"
+    for left in (x, gemmgen.to_device(x)):
+        gemmgen.matmul(left, prepared, profile=profile)
+        kernels_run.clear()
+        assert_array_equal(to_host(gemmgen.matmul(left, prepared, profile=profile)), x @ w)
+        assert "pack" not in kernels_run
+    assert prepared.forms
 
 
 def test_weights_are_converted_once_and_each_keeps_its_own_form(kernels_run):

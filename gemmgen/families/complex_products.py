@@ -58,6 +58,8 @@ def _apart(
         *contract.matrix_arguments("source", source, job.wide),
         *contract.matrix_arguments("target", target, job.wide, written=True),
     ]
-    text = render_copy("complex_apart", job, source, arguments, target=target.form, real=real)
+    text = render_copy(
+        "passes/complex_apart", job, source, arguments, target=target.form, real=real
+    )
     schedule.add_helper(Kernel("complex_apart", text), arguments, math.prod(batch) * lines * length)
     return target

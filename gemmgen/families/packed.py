@@ -1,5 +1,6 @@
 """The packed family, for CPUs: a micro-kernel in wide registers under cache-sized blocks."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
@@ -8,8 +9,9 @@ from gemmgen.arithmetic import ceil_div, floor_power_of_two, round_up
 from gemmgen.device.limits import KIB, Limits
 from gemmgen.elements import Element
 from gemmgen.families import contract
-from gemmgen.families.job import Job
+from gemmgen.families.job import Job, Matrix
 from gemmgen.families.launch import Argument, Kernel, Launch, Schedule
+from gemmgen.families.passes import copy_arguments, distinct_batch, render_copy
 from gemmgen.families.profile import Profile, Refusal, Space, between, one_of
 from gemmgen.families.rendering import render
 from gemmgen.problem import Problem
@@ -129,6 +131,9 @@ class Packed(Profile):
         # The micro-kernel reads only sums' own type, and B only along n.
         pack_a = bool(self.pack_a) or job.element != real
         pack_b = bool(self.pack_b) or job.element != real or job.b.order == "T"
+        in_panels = pack_b and job.b.constant and not self.dots
+        if in_panels:
+            job, pack_b = replace(job, b=self._panels(job, schedule)), False
         chunk_m = _STRIPS_IN_A_CHUNK * self.tile_m
         b_values = block_k * (block_n if pack_b else self.tile_n)
         a_values = round_up(block_k * chunk_m * pack_a + 16, 16)
@@ -157,9 +162,22 @@ class Packed(Profile):
             profile=replace(shown, pack_a=int(pack_a), pack_b=int(pack_b)),
             variant=contract.Variant.of(job),
             chunk_m=chunk_m,
+            in_panels=in_panels,
         )
         kernel = Kernel("gemm_packed", source)
         schedule.launches.append(Launch(kernel, tuple(arguments), (groups,), self.local_size))
+
+    def _panels(self, job: Job, schedule: Schedule) -> Matrix:
+        """A constant B, packed by a pass. Each row of the result is a panel."""
+        real, count = job.element.accumulator, ceil_div(job.n, self.tile_n)
+        once, batch = schedule.for_passes_over(job.b), distinct_batch(job, job.b)
+        panels, _ = once.allocate(real, batch, count, job.k * self.tile_n)
+        arguments = copy_arguments(job, job.b, panels, (job.k, job.n), count)
+        sizes = {"width": self.vector, "tile_n": self.tile_n}
+        source = render_copy("packed/weights", job, job.b, arguments, real=real, **sizes)
+        items = (math.prod(batch) * count,)
+        once.launches.append(Launch(Kernel("pack", source), tuple(arguments), items, (1,)))
+        return replace(panels, aligned=False)
 
     def _fitted_blocks(self, job: Job, schedule: Schedule) -> tuple[int, int, int]:
         """Equal blocks no larger than the profile's, and enough of them to share out evenly."""

@@ -36,11 +36,11 @@ def copy_arguments(
 
 
 def render_copy(
-    name: str, job: Job, source: Matrix, arguments: list[Argument], **context: Hashable
+    template: str, job: Job, source: Matrix, arguments: list[Argument], **context: Hashable
 ) -> str:
     """The source of a pass that reads one of `job`'s matrices."""
     return render(
-        f"passes/{name}",
+        template,
         arguments,
         source=source.form,
         wide=job.wide,
@@ -76,7 +76,14 @@ def repack(
     runs = round_up(ceil_div(columns, width), lanes)
     arguments = copy_arguments(job, source, target, shape, runs)
     text = render_copy(
-        "repack", job, source, arguments, target=target.form, real=real, width=width, lanes=lanes
+        "passes/repack",
+        job,
+        source,
+        arguments,
+        target=target.form,
+        real=real,
+        width=width,
+        lanes=lanes,
     )
     schedule.add_helper(Kernel("repack", text), arguments, math.prod(batch) * rows * runs)
     return copy

@@ -28,7 +28,7 @@ def split_exactly(job: Job, schedule: Schedule, but: str) -> Job:
         batch, runs = distinct_batch(job, source), ceil_div(columns, _RUN)
         owner = schedule.for_passes_over(source)
         target, arguments = _pieces(job, owner, source, (rows, columns), BFLOAT16, 3)
-        text = render_copy("split_exactly", job, source, arguments, real=FLOAT32)
+        text = render_copy("passes/split_exactly", job, source, arguments, real=FLOAT32)
         owner.add_helper(Kernel("split", text), arguments, math.prod(batch) * rows * runs)
         return target
 
@@ -53,7 +53,7 @@ def split_scaled(job: Job, schedule: Schedule) -> Job:
         across, down = _ALONG_ROWS if per_row else _DOWN_COLUMNS
         owned = down if per_row else across * _RUN
         grid = {"per_row": per_row, "across": across, "down": down}
-        text = render_copy("split_scaled", job, stored, arguments, real=FLOAT32, **grid)
+        text = render_copy("passes/split_scaled", job, stored, arguments, real=FLOAT32, **grid)
         items = across * down
         size = math.prod(batch) * ceil_div(side, owned) * items
         owner.launches.append(Launch(Kernel("split", text), tuple(arguments), (size,), (items,)))

@@ -169,7 +169,7 @@ class OnDevice(_Direct):
 
 
 class InPlace(_Direct):
-    """NumPy arrays in and out, on a device that shares the host's memory."""
+    """NumPy arrays in and out, on a device that shares the host's memory. B may be prepared."""
 
     def __init__(self, request: Request, operands: Operands) -> None:
         super().__init__(request, operands)
@@ -178,11 +178,14 @@ class InPlace(_Direct):
         self._offsets = tuple(-x.reach[0] if x else 0 for x in self._layouts)
         spans = (_byte_span(x) if x and x.span else None for x in self._layouts)
         self._windows = [span and (span[0], ctypes.c_char * (span[1] - span[0])) for span in spans]
+        if self._weights:
+            self._windows[1] = None
 
     @staticmethod
     def suits(request: Request, operands: Operands) -> bool:
         given = [x for x in operands if x is not None]
-        if any(isinstance(x, Array) for x in given) or not request.session.shares_host_memory:
+        others = operands._replace(b=None) if is_prepared(operands.b) else operands
+        if any(isinstance(x, Array) for x in others) or not request.session.shares_host_memory:
             return False
         layouts = [*map(strided, given), request.dense_result]
         most = request.session.device.limits.allocation_bytes
@@ -206,7 +209,10 @@ class InPlace(_Direct):
                 )
                 for x, window in zip((a, b, out, bias), self._windows, strict=True)
             ]
-            self._product.run((*buffers, None), scalars, overwritten, []).wait()
+            forms = None
+            if self._weights:
+                buffers[1], forms = b.base_data, b.forms
+            self._product.run((*buffers, None), scalars, overwritten, [], forms).wait()
         except cl.Error as error:
             raise translated(error, Cause.LAUNCH) from None
         except BaseException:
@@ -221,7 +227,9 @@ def _is_idle(array: Any, expected: Any) -> bool:
 
 def _overwritten(out: Any, *inputs: Any) -> Overwritten:
     pairs = zip(_INPUTS, inputs, strict=True)
-    return tuple(name for name, x in pairs if np.may_share_memory(x, out))
+    return tuple(
+        name for name, x in pairs if isinstance(x, np.ndarray) and np.may_share_memory(x, out)
+    )
 
 
 def _byte_span(layout: Strided) -> tuple[int, int]:

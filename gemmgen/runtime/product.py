@@ -1,5 +1,6 @@
 """One product on raw buffers, with a kernel for each way in which calls differ."""
 
+import math
 import numbers
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -41,9 +42,14 @@ class Product:
         out_of_order = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
         self._in_order = not self._queue.properties & out_of_order
         self._job = job
-        self._weights = weights
         self._ladder = request.ladder
         self._room = min(self._session.device.limits.allocation_bytes, request.memory)
+        sides = {"a": (job.m, job.k), "b": (job.k, job.n)}
+        # Without room for what is made of them, weights are an operand like any other.
+        fits = (
+            weights and 2 * job.element.accumulator.size * math.prod(sides[weights]) <= self._room
+        )
+        self._weights = weights if fits else None
         self._bound: dict[_Circumstances, Bound] = {}
         self._last: tuple[Scalars, Overwritten, Executable] | None = None
         self._ran: Executable | None = None

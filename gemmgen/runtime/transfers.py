@@ -60,37 +60,38 @@ class Channel:
         self._spare: list[Sequence[Host]] = []
 
     def upload(self, host: Host, buffer: Any, layout: Strided) -> None:
-        if (data := _few_plain_bytes(host, layout)) is None:
-            return self._move(self._send, host, buffer, layout)
-        if data.size < _CHUNK_BYTES:
+        data = _few_plain_bytes(host, layout)
+        if data is None:
+            self._move(self._send, host, buffer, layout)
+        elif data.size < _CHUNK_BYTES:
             cl.enqueue_copy(self._queue, buffer, data)
-            return
-        with self._sharing(data) as (theirs, ours, stage):
-            copied = self._start(buffer, theirs)
-            stage[...] = ours
-            cl.enqueue_copy(self._queue, buffer, stage, dst_offset=theirs.size)
-            copied.wait()
+        else:
+            with self._stages() as stages:
+                theirs = data.size // 2
+                copied = self._leave_to_driver(buffer, data[:theirs])
+                for start in range(theirs, data.size, _CHUNK_BYTES):
+                    ours = data[start : start + _CHUNK_BYTES]
+                    stages[0][: ours.size] = ours
+                    cl.enqueue_copy(self._queue, buffer, stages[0][: ours.size], dst_offset=start)
+                copied.wait()
 
     def download(self, host: Host, buffer: Any, layout: Strided) -> None:
-        if (data := _few_plain_bytes(host, layout)) is None:
-            return self._move(self._fetch, host, buffer, layout)
-        if data.size < _CHUNK_BYTES:
+        data = _few_plain_bytes(host, layout)
+        if data is None:
+            self._move(self._fetch, host, buffer, layout)
+        elif data.size < _CHUNK_BYTES:
             cl.enqueue_copy(self._queue, data, buffer)
-            return
-        with self._sharing(data) as (theirs, ours, stage):
-            cl.enqueue_copy(self._queue, stage, buffer, src_offset=theirs.size)
-            copied = self._start(theirs, buffer)
-            ours[...] = stage
-            copied.wait()
+        else:
+            with self._stages() as stages:
+                stage = stages[0][: data.size // 2]
+                theirs = data.size - stage.size
+                cl.enqueue_copy(self._queue, stage, buffer, src_offset=theirs)
+                copied = self._leave_to_driver(data[:theirs], buffer)
+                data[theirs:] = stage
+                copied.wait()
 
-    @contextmanager
-    def _sharing(self, data: Host) -> Iterator[tuple[Host, Host, Host]]:
-        """Too little to wake our threads for, so the driver's own copies a part while we do."""
-        ours = min(data.size // 2, _CHUNK_BYTES)
-        with self._stages() as stages:
-            yield data[:-ours], data[-ours:], stages[0][:ours]
-
-    def _start(self, target: Any, source: Any) -> cl.Event:
+    def _leave_to_driver(self, target: Any, source: Any) -> cl.Event:
+        """For too little to wake our threads: the driver's own copies a part while we do."""
         event = cl.enqueue_copy(self._drivers_queue, target, source, is_blocking=False)
         self._drivers_queue.flush()
         return event
@@ -180,7 +181,7 @@ def _few_plain_bytes(host: Host, layout: Strided) -> Host | None:
     """`host`'s memory, if it is small and already just what the device holds."""
     strides = tuple(stride * host.itemsize for stride in layout.strides)
     alike = (host.dtype, host.strides) == (layout.element.dtype, strides)
-    if alike and host.flags.forc and 0 < host.nbytes < 2 * _BYTES_A_THREAD:
+    if alike and host.flags.forc and 0 < host.nbytes < 3 * _BYTES_A_THREAD:
         return host.ravel("K").view(np.uint8)
     return None
 
