@@ -44,9 +44,8 @@ def cost(profile: Profile, problem: Problem, limits: Limits) -> float:
         rounds = ceil_div(turns, _resident_groups(profile, element, limits))
         waiting = rounds * (k_part / step * profile.turn_latency + profile.start_latency)
     memory = _BYTE * sum(problem.operand_bytes) / units
-    total = _LAUNCH + float(
-        ((arithmetic**3 + waiting**3) * (1 - saved) ** 3 + memory**3) ** (1 / 3)
-    )
+    busy = (arithmetic**3 + waiting**3) * (1 - saved) ** 3
+    total = _LAUNCH + float((busy + memory**3) ** (1 / 3))
 
     passes = profile.passes(problem)
     total += sum(_LAUNCH + _BYTE * size / units for size in passes)

@@ -1,36 +1,25 @@
 """The hopper family: warpgroup multiplies (wgmma) fed by the tensor memory accelerator (TMA)."""
 
-import math
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Self
 
-from gemmgen.arithmetic import ceil_div
 from gemmgen.device.limits import Limits
-from gemmgen.elements import FLOAT32, FLOAT64, UINT64, Element
-from gemmgen.errors import Cause, KernelError
-from gemmgen.families import contract, last_wave
-from gemmgen.families.cost import plan_last_wave
-from gemmgen.families.job import ALIGNMENT, Job
-from gemmgen.families.last_wave import LastWave
-from gemmgen.families.launch import Argument, Kernel, Launch, Schedule
+from gemmgen.elements import FLOAT32, FLOAT64, Element
+from gemmgen.families.hopper_launch import MAPS_BYTES, add_launch
+from gemmgen.families.job import Job
+from gemmgen.families.launch import Schedule
 from gemmgen.families.profile import Refusal, Space, at_most, between, one_of
-from gemmgen.families.rendering import render
 from gemmgen.families.tensor import LINE_BYTES, SWIZZLE_BYTES, TensorProfile
 from gemmgen.problem import Problem
 
 _WARPGROUP = 128
 _STORE_BYTES = 16 * LINE_BYTES  # A warp holds sixteen rows.
-_MAP_BYTES = 128
-_PROBING_GROUPS = 4
-_BOOKKEEPING_BYTES = 3 * _MAP_BYTES + 256  # The tensor maps, and two barriers for each stage.
+_BOOKKEEPING_BYTES = MAPS_BYTES + 256  # And two barriers for each stage.
 _REGISTERS = 512  # For one work-item of each warpgroup together. They are shared out in eights.
 _MOST_REGISTERS = 232
 _ADDRESS_REGISTERS = 24
-_VISIT_REGISTERS = 16
-# A tensor map reaches a batch through a 32-bit coordinate that counts ALIGNMENT bytes.
-_MOST_BUFFER_BYTES = ALIGNMENT * 2**31
+_COPYING_REGISTERS = 16
 
 
 class Registers(NamedTuple):
@@ -144,9 +133,9 @@ class Hopper(TensorProfile):
         """None if a lone producer and a lone consumer have all that they can use anyway."""
         if self._warpgroups == 2:
             return None
-        producer = _ADDRESS_REGISTERS + (
-            self.block_n // 2 if self.raw == "ab" else _VISIT_REGISTERS
-        )
+        # A producer that splits B holds a whole stage of it.
+        values = self.block_n // 2 if self.raw == "ab" else _COPYING_REGISTERS
+        producer = _ADDRESS_REGISTERS + values
         at_start = _REGISTERS // self._warpgroups // 8 * 8 * self._warpgroups
         consumer = (at_start - producer * self.producers) // self.consumers // 8 * 8
         return Registers(producer, min(consumer, _MOST_REGISTERS))
@@ -192,42 +181,7 @@ class Hopper(TensorProfile):
         )
 
     def add_launches(self, job: Job, schedule: Schedule) -> None:
-        for matrix in (job.a, job.b, job.c):
-            if matrix.reach(job.batch, 1, 1)[1] * matrix.element.size >= _MOST_BUFFER_BYTES:
-                raise KernelError(Cause.MEMORY, "the batch is beyond the reach of a tensor map")
-        blocks = contract.block_count(job, *self.block)
-        units = _PROBING_GROUPS if schedule.probing else schedule.limits.compute_units
-        wave = self._last_wave(job, blocks, units, schedule.probing)
-        slots = wave.blocks * wave.helpers
-        groups = min(blocks + slots, units)
-
-        def scratch(name: str, element: Element, count: int) -> list[Argument]:
-            room = replace(schedule.allocate(element, (1,), 1, count)[0], batch_strides=())
-            return contract.matrix_arguments(name, room, job.wide, written=True, one_row=True)
-
-        arguments = [
-            *contract.gemm_arguments(job),
-            *contract.sizes(
-                blocks=blocks, whole=blocks - wave.blocks, helpers=wave.helpers, share=wave.share
-            ),
-            *scratch("maps", UINT64, groups * 3 * _MAP_BYTES // UINT64.size),
-            *scratch("help", FLOAT32, max(slots * math.prod(self.block), 1)),
-            *scratch("ready", UINT64, max(slots * 4 * self.sharers, 1)),
-            *([] if job.guard else [contract.TICKET]),
-        ]
-        a, b = self.tiles(job)
-        source = render(
-            "hopper/gemm",
-            arguments,
-            profile=replace(self, split_k=1),
-            variant=contract.Variant.of(job),
-            element=job.element,
-            a=a,
-            b=b,
-        )
-        kernel = Kernel("gemm_hopper", source, retarget)
-        global_size = (groups * self.local_size[0],)
-        schedule.launches.append(Launch(kernel, tuple(arguments), global_size, self.local_size))
+        add_launch(self, job, schedule, sharing_warps=4 * self.sharers)
 
     @property
     def _warpgroups(self) -> int:
@@ -238,29 +192,8 @@ class Hopper(TensorProfile):
         shares = self.register_shares
         return (shares.consumer if shares else _MOST_REGISTERS) - _ADDRESS_REGISTERS
 
-    def _last_wave(self, job: Job, blocks: int, units: int, probing: bool) -> LastWave:
-        if job.parts > 1:
-            return LastWave()
-        if probing:  # Whether or not it pays.
-            turns = ceil_div(job.k, self.k_step(job.element))
-            return next(last_wave.options(blocks, units, turns), LastWave())
-        return plan_last_wave(self, job.element, blocks, job.k, units)[0]
-
     def _value_registers(self, element: Element) -> int:
         pieces = self.arithmetic(element).pieces
         sums = self.tile_m * self.block_n // _WARPGROUP
         fragments = self.a_registers * pieces * self.tile_m // 4
         return (2 * sums if pieces > 1 else sums) + fragments
-
-
-def retarget(binary: bytes) -> bytes:
-    """NVIDIA's compiler targets sm_90, but its binaries are PTX text, and sm_90a loads.
-
-    The template writes what only sm_90a knows as marked comments.
-    """
-    ptx, targets = re.subn(rb"(?m)^\.target sm_90\b", b".target sm_90a", binary.rstrip(b"\0"))
-    # setmaxnreg takes effect only if the kernel's register count is fixed at its entry.
-    ptx, kernels = re.subn(rb"(?m)^\.reqntid .*$", rb"\g<0>\n.minnctapersm 1", ptx)
-    if (targets, kernels) != (1, 1):
-        raise KernelError(Cause.BUILD, "the driver's binary is not PTX for sm_90", "gemm_hopper")
-    return ptx.replace(b"//sm90a ", b"")

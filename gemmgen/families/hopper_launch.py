@@ -1,0 +1,85 @@
+"""The hopper family's one launch: persistent work-groups, their scratch memory, and their binary."""
+
+import math
+import re
+from dataclasses import replace
+
+from gemmgen.arithmetic import ceil_div
+from gemmgen.elements import FLOAT32, UINT64, Element
+from gemmgen.errors import Cause, KernelError
+from gemmgen.families import contract, last_wave
+from gemmgen.families.cost import plan_last_wave
+from gemmgen.families.job import ALIGNMENT, Job
+from gemmgen.families.last_wave import LastWave
+from gemmgen.families.launch import Argument, Kernel, Launch, Schedule
+from gemmgen.families.rendering import render
+from gemmgen.families.tensor import TensorProfile
+
+MAPS_BYTES = 3 * 128  # A work-group's tensor maps, for A, B and C.
+# A tensor map reaches a batch through a 32-bit coordinate that counts ALIGNMENT bytes.
+_MOST_BUFFER_BYTES = ALIGNMENT * 2**31
+_PROBING_GROUPS = 4
+
+
+def add_launch(profile: TensorProfile, job: Job, schedule: Schedule, sharing_warps: int) -> None:
+    """`sharing_warps` hold one block's sums between them."""
+    for matrix in (job.a, job.b, job.c):
+        if matrix.reach(job.batch, 1, 1)[1] * matrix.element.size >= _MOST_BUFFER_BYTES:
+            raise KernelError(Cause.MEMORY, "the batch is beyond the reach of a tensor map")
+    blocks = contract.block_count(job, *profile.block)
+    units = _PROBING_GROUPS if schedule.probing else schedule.limits.compute_units
+    wave = _last_wave(profile, job, blocks, units, schedule.probing)
+    slots = wave.blocks * wave.helpers
+    groups = min(blocks + slots, units)
+
+    def scratch(name: str, element: Element, count: int) -> list[Argument]:
+        room = replace(schedule.allocate(element, (1,), 1, max(count, 1))[0], batch_strides=())
+        return contract.matrix_arguments(name, room, job.wide, written=True, one_row=True)
+
+    whole = blocks - wave.blocks
+    arguments = [
+        *contract.gemm_arguments(job),
+        *contract.sizes(blocks=blocks, whole=whole, helpers=wave.helpers, share=wave.share),
+        *scratch("maps", UINT64, groups * MAPS_BYTES // UINT64.size),
+        *scratch("help", FLOAT32, slots * math.prod(profile.block)),
+        *scratch("ready", UINT64, slots * sharing_warps),
+        *([] if job.guard else [contract.TICKET]),
+    ]
+    a, b = profile.tiles(job)
+    source = render(
+        "hopper/gemm",
+        arguments,
+        profile=replace(profile, split_k=1),
+        variant=contract.Variant.of(job),
+        element=job.element,
+        a=a,
+        b=b,
+    )
+    kernel, local_size = Kernel("gemm_hopper", source, retarget), profile.local_size
+    schedule.launches.append(
+        Launch(kernel, tuple(arguments), (groups * local_size[0],), local_size)
+    )
+
+
+def _last_wave(
+    profile: TensorProfile, job: Job, blocks: int, units: int, probing: bool
+) -> LastWave:
+    if job.parts > 1:
+        return LastWave()
+    if probing:  # Whether or not it pays.
+        turns = ceil_div(job.k, profile.k_step(job.element))
+        return next(last_wave.options(blocks, units, turns), LastWave())
+    return plan_last_wave(profile, job.element, blocks, job.k, units)[0]
+
+
+def retarget(binary: bytes) -> bytes:
+    """NVIDIA's compiler targets sm_90, but its binaries are PTX text, and sm_90a loads.
+
+    The template writes what only sm_90a knows as marked comments.
+    """
+    ptx, targets = re.subn(rb"(?m)^\.target sm_90\b", b".target sm_90a", binary.rstrip(b"\0"))
+    # setmaxnreg takes effect only if the kernel's register count is fixed at its entry.
+    ptx, kernels = re.subn(rb"(?m)^\.reqntid .*$", rb"\g<0>\n.minnctapersm 1", ptx)
+    if (targets, kernels) != (1, 1):
+        raise KernelError(Cause.BUILD, "the driver's binary is not PTX for sm_90", "gemm_hopper")
+    return ptx.replace(b"//sm90a ", b"")
