@@ -1,4 +1,4 @@
-"""The hopper family's one launch: persistent work-groups, their scratch memory, and their binary."""
+"""The hopper family's one launch: its persistent work-groups, scratch memory and binary."""
 
 import math
 import re
