@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from helpers import GPU, described, store
+from helpers import GPU, H100, described, store
 
 from gemmgen.device.described import DESCRIBED
 from gemmgen.problem import Problem, Shape
@@ -78,3 +78,16 @@ def test_unlike_devices_inherit_nothing(db):
     store(db, described("AMD EPYC", avx512), "blocked:pad=3")
     choice = Ladder(Catalogue(described("AMD EPYC", avx2), db)).first(Problem(Shape.parse("256")))
     assert choice.origin == "default"
+
+
+@pytest.mark.parametrize(
+    ("plain", "split", "family"),
+    [(400e-6, 200e-6, "hopper"), (210e-6, 200e-6, "blocked"), (25e-6, 15e-6, "blocked")],
+)
+def test_split_operands_need_a_clear_lead(db, plain, split, family):
+    card = described("Card 4", H100)
+    store(db, card, "blocked:", shape="1024", seconds=plain)
+    store(db, card, "hopper:stages=2,a_registers=1,raw=ab", shape="1024", seconds=split)
+    ladder = Ladder(Catalogue(card, db))
+    for shape, expected in (("1024", family), ("1000", family), ("4096x4096x64", "blocked")):
+        assert ladder.first(Problem(Shape.parse(shape))).profile.family == expected

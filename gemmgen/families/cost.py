@@ -18,6 +18,8 @@ _STORE = 9
 _BYTE = 13  # To or from main memory.
 _PARTIAL_SUM = 40  # Written, then read back.
 _HELP_LATENCY = 320_000
+_CACHED_BYTES = 280 * KIB  # What stays in the cache, for each compute unit.
+_UNCACHED_LATENCY = 2.2  # How much longer a turn waits for main memory.
 _REGISTER_BYTES = 256 * KIB
 _RESIDENT_ITEMS = 2048
 _MOST_PARTS = 512
@@ -42,7 +44,9 @@ def cost(profile: Profile, problem: Problem, limits: Limits) -> float:
     waiting = 0.0
     if limits.kind == "gpu":
         rounds = ceil_div(turns, _resident_groups(profile, element, limits))
-        waiting = rounds * (k_part / step * profile.turn_latency + profile.start_latency)
+        uncached = sum(problem.operand_bytes) > _CACHED_BYTES * units
+        latency = profile.turn_latency * (_UNCACHED_LATENCY if uncached else 1)
+        waiting = rounds * (k_part / step * latency + profile.start_latency)
     memory = _BYTE * sum(problem.operand_bytes) / units
     busy = (arithmetic**3 + waiting**3) * (1 - saved) ** 3
     total = _LAUNCH + float((busy + memory**3) ** (1 / 3))
