@@ -87,9 +87,8 @@ def test_a_kernel_that_poisons_its_context_is_skipped_at_the_next_start(faulty):
 
 def test_the_binary_cache_mends_itself_and_is_optional(faulty, driver_log, tmp_path):
     python(MULTIPLY, env=faulty())
-    for binary in (
-        x for kind in ("bin", "template") for x in (tmp_path / "cache").glob(f"*.{kind}")
-    ):
+    cache = tmp_path / "cache"
+    for binary in [*cache.glob("*.bin"), *cache.glob("*.template")]:
         binary.write_bytes(binary.read_bytes()[:1000])
     driver_log()
     python(MULTIPLY, env=faulty())
