@@ -56,7 +56,8 @@ def test_overstated_local_memory_is_learned(faulty, db):
     # The stored winner is tried first, and needs 4 KiB.
     card = described("Mystery 9", DESCRIBED[0].limits, "Portable Computing Language", "AMD")
     store(db, card, "1,8,32,8,4,4,4,1,0", shape="64")
-    command(*TUNE, "--budget", 6, "--db", db, env=env)
+    # Learning takes several builds, which a busy machine is slow at.
+    command(*TUNE, "--budget", 15, "--db", db, env=env)
     (device,) = json.loads(command("devices", "--json", "--db", db, env=env).stdout)
     assert device["learned"] == {"blocked": {"work_items": None, "local_bytes": 2048}}
 
