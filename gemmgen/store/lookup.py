@@ -25,7 +25,7 @@ ORIGINS = ("device", "other platform", "starting point", "architecture", "vendor
 _DOUBT_PER_DOUBLING = 0.07
 _OTHER_LAYOUT_DOUBLINGS = 1.5
 _NEIGHBOURS = 12
-_SPLIT_MARGIN = 1.15
+_SPLIT_MARGIN = 1.1
 _SLOW_LAUNCH_SECONDS = 14e-6
 
 
