@@ -143,8 +143,7 @@ class Hopper(TensorProfile):
     @property
     def has_spare_sums(self) -> bool:
         """Whether a consumer of split float32 has room for a third set of sums."""
-        sums = self.tile_m * self.block_n // _WARPGROUP
-        return self._value_registers(FLOAT32) + sums <= self._value_room
+        return self._value_registers(FLOAT32) + self._sums <= self._value_room
 
     def own_refusals(self, problem: Problem, limits: Limits) -> Iterator[Refusal]:
         if limits.nvidia_sm != 90:
@@ -188,12 +187,15 @@ class Hopper(TensorProfile):
         return self.producers + self.consumers
 
     @property
+    def _sums(self) -> int:
+        return self.tile_m * self.block_n // _WARPGROUP
+
+    @property
     def _value_room(self) -> int:
         shares = self.register_shares
         return (shares.consumer if shares else _MOST_REGISTERS) - _ADDRESS_REGISTERS
 
     def _value_registers(self, element: Element) -> int:
         pieces = self.arithmetic(element).pieces
-        sums = self.tile_m * self.block_n // _WARPGROUP
         fragments = self.a_registers * pieces * self.tile_m // 4
-        return (2 * sums if pieces > 1 else sums) + fragments
+        return self._sums * (2 if pieces > 1 else 1) + fragments

@@ -4,6 +4,8 @@ import math
 import re
 from dataclasses import replace
 
+import numpy as np
+
 from gemmgen.arithmetic import ceil_div
 from gemmgen.elements import FLOAT32, UINT64, Element
 from gemmgen.errors import Cause, KernelError
@@ -37,13 +39,15 @@ def add_launch(profile: TensorProfile, job: Job, schedule: Schedule, sharing_war
         return contract.matrix_arguments(name, room, job.wide, written=True, one_row=True)
 
     whole = blocks - wave.blocks
+    # With no helpers nothing reads the ticket, so no call needs to set a new one.
+    ticket = contract.TICKET if slots else replace(contract.TICKET, slot=None, value=np.uint64(0))
     arguments = [
         *contract.gemm_arguments(job),
         *contract.sizes(blocks=blocks, whole=whole, helpers=wave.helpers, share=wave.share),
         *scratch("maps", UINT64, groups * MAPS_BYTES // UINT64.size),
         *scratch("help", FLOAT32, slots * math.prod(profile.block)),
         *scratch("ready", UINT64, slots * sharing_warps),
-        *([] if job.guard else [contract.TICKET]),
+        *([] if job.guard else [ticket]),
     ]
     a, b = profile.tiles(job)
     source = render(
