@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -43,6 +44,35 @@ def test_repeated_calls_see_new_scalars_arrays_and_events(profile):
     assert out.events[0].command_execution_status != cl.command_execution_status.COMPLETE
     gate.set_status(cl.command_execution_status.COMPLETE)
     assert_array_equal(out.get(), 17 * (a @ b))
+
+
+@pytest.mark.parametrize("profile", [None, SPLIT, "hopper:mode=full,stages=2"])
+@pytest.mark.parametrize("upload", [gemmgen.to_device, gemmgen.prepare])
+def test_sets_of_arrays_take_turns(device, profile, upload):
+    if "hopper" in str(profile) and device.limits.nvidia_sm != 90:
+        pytest.skip("needs tensor cores")
+    stack = integers(3, 170, 160)
+    sets = [
+        (x, upload(integers(160, 150, seed=i)), gemmgen.to_device(np.zeros((170, 150), "f4")))
+        for i, x in enumerate(gemmgen.to_device(stack)[i] for i in range(3))
+    ]
+    plan = gemmgen.plan(*sets[0], beta=1, profile=profile)
+    for _ in range(5):
+        for i, arrays in enumerate(sets):
+            plan(*arrays, alpha=i + 1)
+        plan(*sets[0][:2], alpha=7, beta=0)
+    for i, (_, y, out) in enumerate(sets):
+        assert_array_equal(out.get(), 5 * (i + 1) * (stack[i] @ y.get()))
+
+
+def test_a_plan_lets_go_of_buffers_whose_arrays_have_gone():
+    x, y, out = (gemmgen.to_device(integers(8, 8)) for _ in range(3))
+    plan, buffer = gemmgen.plan(x, y, out), x.base_data
+    holders = sys.getrefcount(buffer)
+    for _ in range(3):
+        plan(x, y, out)
+    del x
+    assert sys.getrefcount(buffer) == holders - 1
 
 
 def test_repeated_calls_outlive_their_workspace():

@@ -21,7 +21,8 @@ SCALAR_SLOTS = ("a_offset", "b_offset", "c_offset", "bias_offset", "alpha", "bet
 
 Buffers = Sequence[Any]  # In the order of BUFFER_SLOTS.
 Scalars = tuple[int, int, int, int, Any, Any]  # In the order of SCALAR_SLOTS.
-Repeater = Callable[[], cl.Event | None]  # None: nothing was launched, so make a full call.
+# Takes the events to wait for. Gives None if nothing was launched, so a full call is needed.
+Repeater = Callable[[list[cl.Event] | None], cl.Event | None]
 
 _tickets = itertools.count(secrets.randbits(62))
 
@@ -47,6 +48,7 @@ class Executable:
         index = np.int64 if job.wide else np.int32
         self._scalar_types = [index] * 4 + [job.element.accumulator.dtype.type] * 2
         self._scalars: Scalars | None = None
+        self._holder: object = None  # Names the repeater whose arguments the kernels hold.
         # A display driver times all that reaches it in one go.
         self._flushes = schedule.limits.watchdog
         self.constants = (
@@ -70,6 +72,7 @@ class Executable:
         in_order: bool = True,
     ) -> cl.Event:
         """The event of the last launch, which follows all the others."""
+        self._holder = None
         if scalars != self._scalars:
             self._set_scalars(scalars)
         if self._ticketed:
@@ -89,20 +92,36 @@ class Executable:
             raise translated(error, Cause.LAUNCH, step.name) from None
         return event
 
-    def repeater(self, queue: cl.CommandQueue) -> Repeater | None:
-        """Launches again on an in-order queue, with the arguments that the kernels still hold."""
+    def repeater(
+        self, queue: cl.CommandQueue, buffers: Buffers, scalars: Scalars
+    ) -> Callable[..., cl.Event] | None:
+        """Makes a call again on an in-order queue, with the workspace that was last set."""
         if self._flushes:
             return None
-        *others, last = (partial(cl.enqueue_nd_range_kernel, queue, *x[:3]) for x in self._steps)
+        name = object()
+        launches = [partial(cl.enqueue_nd_range_kernel, queue, *x[:3], None) for x in self._steps]
+        arguments = [
+            partial(step.kernel.set_arg, position, buffers[slot])
+            for step in self._steps
+            for position, slot in step.buffers
+            if BUFFER_SLOTS[slot] != "workspace"
+        ]
 
-        def again() -> cl.Event:
+        def again(wait_for: list[cl.Event] | None) -> cl.Event:
+            if self._holder is not name:
+                self._holder = None
+                if scalars != self._scalars:
+                    self._set_scalars(scalars)
+                for set_argument in arguments:
+                    set_argument()
+                self._holder = name
             if self._ticketed:
                 self._set_ticket()
-            for launch in others:
-                launch()
-            return last()
+            for launch in launches:
+                event, wait_for = launch(wait_for), None
+            return event
 
-        return again if others or self._ticketed else last
+        return again
 
     def _set_scalars(self, scalars: Scalars) -> None:
         values = [kind(value) for kind, value in zip(self._scalar_types, scalars, strict=True)]

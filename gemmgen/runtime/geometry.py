@@ -37,6 +37,10 @@ class Strided:
         low, high = self.reach
         return high - low + 1 if all(self.shape) else 0
 
+    @property
+    def bytes(self) -> int:
+        return self.span * self.element.size
+
     @cached_property
     def transposed(self) -> "Strided":
         shape, strides = ((*x[:-2], x[-1], x[-2]) for x in (self.shape, self.strides))

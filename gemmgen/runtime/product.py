@@ -16,7 +16,8 @@ from gemmgen.runtime.executable import BUFFER_SLOTS, Buffers, Executable, Repeat
 from gemmgen.runtime.request import Request
 from gemmgen.store.lookup import Choice
 
-Overwritten = tuple[str, ...]  # The buffers that share memory with the result.
+INPUTS = ("a", "b", "bias")
+Overwritten = tuple[str, ...]  # The inputs that share memory with the result.
 
 
 class Bound(NamedTuple):
@@ -87,11 +88,14 @@ class Product:
         self._room, self._bound, self._last = executable.schedule.temporary_bytes // 2, {}, None
         return self.run(buffers, scalars, overwritten, wait_for, forms)
 
-    def repeater(self) -> Repeater | None:
-        """Does the last run again, until there is another."""
-        if self._ran and self._in_order:
-            return self._session.repeater(self._ran, self._queue)
-        return None
+    def repeater(self, buffers: Buffers, scalars: Scalars, forms: Any) -> Repeater | None:
+        """Does the last run again, whose arguments these are."""
+        ran = self._ran
+        if not ran or not self._in_order:
+            return None
+        if ran.constants:
+            buffers = (*buffers[:4], forms[ran.constants.identity])
+        return self._session.repeater(ran, self._queue, buffers, scalars)
 
     def bind(self, scalars: Scalars, overwritten: Overwritten, unsplittable: bool = False) -> Bound:
         *offsets, alpha, beta = scalars

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -40,7 +40,7 @@ class Session:
         self.speeds: dict[object, float] = {}
         self._pool = MemoryPool(ImmediateAllocator(self.queue)) if pools_results else None
         self._most_pooled = self.device.limits.global_bytes // 16
-        self._lock = threading.Lock()
+        self.launching = threading.Lock()
         self._workspace: cl.Buffer | None = None
         self._workspace_bytes = 0
         self._lease = object()  # Names the workspace without keeping it alive.
@@ -56,7 +56,7 @@ class Session:
         scalars: Scalars,
         wait_for: list[cl.Event],
     ) -> cl.Event:
-        with self._lock:
+        with self.launching:
             if in_order and not executable.workspace_bytes:
                 return executable.enqueue(queue, buffers, scalars, wait_for)
             if not in_order and self._last_unordered:
@@ -64,30 +64,30 @@ class Session:
                 wait_for = _after(self._last_unordered, queue, wait_for)
             if executable.workspace_bytes:
                 buffers = (*buffers, self._reserve(executable.workspace_bytes))
-                executable.lease = self._lease
                 if self._workspace_user and self._workspace_user[0] != queue:
                     wait_for = _after(self._workspace_user, queue, wait_for)
             event = executable.enqueue(queue, buffers, scalars, wait_for, in_order)
             if executable.workspace_bytes:
-                self._workspace_user = queue, event
+                executable.lease, self._workspace_user = self._lease, (queue, event)
             if not in_order:
                 self._last_unordered = queue, event
             return event
 
-    def repeater(self, executable: Executable, queue: cl.CommandQueue) -> Repeater | None:
-        """For the call that was just enqueued, while the workspace stays what it was then."""
-        launch, lease = executable.repeater(queue), executable.lease
+    def repeater(
+        self, executable: Executable, queue: cl.CommandQueue, buffers: Buffers, scalars: Scalars
+    ) -> Repeater | None:
+        """For a call that has been enqueued. Hold `launching` to use it."""
+        launch = executable.repeater(queue, buffers, scalars)
         if not launch or not executable.workspace_bytes:
             return launch
 
-        def again() -> cl.Event | None:
-            with self._lock:
-                user = self._workspace_user
-                if lease is not self._lease or not user or user[0] is not queue:
-                    return None
-                event = launch()
-                self._workspace_user = queue, cast(cl.Event, event)
-                return event
+        def again(wait_for: list[cl.Event] | None) -> cl.Event | None:
+            user = self._workspace_user
+            if executable.lease is not self._lease or not user or user[0] is not queue:
+                return None
+            event = launch(wait_for)
+            self._workspace_user = queue, event
+            return event
 
         return again
 
@@ -105,7 +105,7 @@ class Session:
         return pool
 
     def release_memory(self) -> None:
-        with self._lock:
+        with self.launching:
             self._workspace, self._workspace_bytes, self._workspace_user = None, 0, None
             if self._pool:
                 self._pool.free_held()

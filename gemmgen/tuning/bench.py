@@ -103,14 +103,16 @@ def _measure(
     queue = session.queue
     last: list[cl.Event] = []
     again: Repeater | None = None
+    scalars = (workload.offset, workload.offset, workload.offset, 0, 1, 0)
 
     def run() -> None:
         """As a plan does it, so that the host's share of the time is the same."""
         nonlocal again
-        if not (event := again and again()):
-            scalars = (workload.offset, workload.offset, workload.offset, 0, 1, 0)
+        with session.launching:
+            event = again and again(None)
+        if not event:
             event = session.enqueue(executable, queue, True, workload.buffers, scalars, [])
-            again = session.repeater(executable, queue)
+            again = session.repeater(executable, queue, workload.buffers, scalars)
         last[:] = [event]
 
     def wait() -> None:
