@@ -71,6 +71,16 @@ def test_host_and_device_operands_mixed():
     assert_array_equal(gemmgen.matmul(x, b, memory_limit=30_000).get(), a @ b)
 
 
+@pytest.mark.parametrize(("m", "n"), [(9, 7), (3, 2400), (2400, 3), (1200, 1100)])
+def test_whole_operands_are_copied_anew_for_each_call(m, n):
+    a, b, c = np.zeros((m, 512), "f4"), np.zeros((512, n), "f4"), integers(m, n)
+    for seed in range(4):
+        a[:], b[:], bias = integers(m, 512, seed=seed), integers(512, n, seed=seed), integers(n)
+        expected = a @ b - c + bias
+        assert_array_equal(gemmgen.matmul(a, b, c, beta=-1, bias=bias), expected)
+        assert_array_equal(gemmgen.matmul(a, b), a @ b)
+
+
 def test_out_may_be_an_input():
     a = integers(120, 120)
     expected = a @ a

@@ -23,6 +23,7 @@ from gemmgen.runtime.operands import Operands, Prepared, as_operand, signature
 from gemmgen.runtime.plan import Plan
 from gemmgen.runtime.request import Options, place
 from gemmgen.runtime.session import on_eviction
+from gemmgen.runtime.transfers import Load
 from gemmgen.store.files import PathSpec
 
 _PLANS_KEPT = 1024
@@ -144,7 +145,7 @@ def _uploaded(kind: type[Array], array: Any, device: DeviceSpec) -> Array:
         copy = kind(own, host.shape, element.dtype, "F" if fortran else "C")
         stored = np.atleast_1d(host.T if fortran else host)
         layout = Strided.contiguous(element, stored.shape)
-        session.staging.up.upload(stored, copy.base_data, layout)
+        session.staging.up.upload(Load(stored, copy.base_data, layout))
     return copy
 
 

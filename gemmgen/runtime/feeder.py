@@ -1,6 +1,7 @@
 """Bringing panels of host operands to the device, and panels of the result back."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,15 +9,13 @@ import pyopencl as cl
 from pyopencl.array import Array
 
 from gemmgen.elements import Element
-from gemmgen.errors import Cause, DeviceError
-from gemmgen.runtime.driver_errors import failing_as
 from gemmgen.runtime.geometry import Strided
 from gemmgen.runtime.matrices import Matrices, part_of
 from gemmgen.runtime.operands import Host, Operands, device_view
 from gemmgen.runtime.panels import Region
 from gemmgen.runtime.request import Request
 from gemmgen.runtime.staging import Slot
-from gemmgen.runtime.transfers import layout_for
+from gemmgen.runtime.transfers import Load, layout_for
 
 
 class Absent:
@@ -25,7 +24,7 @@ class Absent:
     associated_memobject = None
 
     def __init__(self, layout: Strided) -> None:
-        self.size = layout.span * layout.element.size
+        self.size = layout.bytes
         self.int_ptr = id(self)
 
 
@@ -58,9 +57,9 @@ class Feeder:
         turn = 1 - last.turn if last else 0
         part = x[index]
         stored, layout = self._stored(name, part)
-        slot = self._staging.idle_slot(name, turn, layout.span * layout.element.size)
+        slot = self._staging.idle_slot(name, turn, layout.bytes)
         if filled:
-            self._staging.up.upload(stored, slot.buffer, layout)
+            self._staging.up.upload(Load(stored, slot.buffer, layout))
         array = self._view(part, layout, slot.buffer)
         self._resident[name] = _Resident(index, array, slot, turn)
         return array, slot
@@ -77,16 +76,7 @@ class Feeder:
     def download_of(self, region: Region, slot: Slot, done: cl.Event) -> Callable[[], None]:
         shaped = self._shaped
         host, layout = self._stored("out", shaped.operands.out[shaped.index("out", region)])
-
-        def download() -> None:
-            with failing_as(Cause.LAUNCH):
-                done.wait()
-            try:
-                self._staging.down.download(host, slot.buffer, layout)
-            except cl.Error as error:  # Part of it may have arrived, so there is no retry.
-                raise DeviceError(f"the result could not be read back: {error}") from None
-
-        return download
+        return partial(self._staging.read_back, Load(host, slot.buffer, layout), done)
 
     def _stored(self, name: str, part: Host) -> tuple[Host, Strided]:
         """The values that travel, which leaves out a broadcast's repeats, and how they arrive."""

@@ -2,14 +2,21 @@
 
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pyopencl as cl
+from pyopencl.array import Array
 
 from gemmgen.device.limits import Limits
-from gemmgen.runtime.transfers import Channel
+from gemmgen.errors import Cause, DeviceError
+from gemmgen.recent import Recent
+from gemmgen.runtime.driver_errors import failing_as
+from gemmgen.runtime.geometry import Strided
+from gemmgen.runtime.operands import device_view
+from gemmgen.runtime.transfers import Channel, Load
 
 _SHARE_KEPT = 16  # Between calls, no more than this fraction of the device's memory is kept.
+_VIEWS_KEPT = 64
 
 
 @dataclass
@@ -18,6 +25,14 @@ class Slot:
     size: int
     last_use: cl.Event | None = None
     download: Future[None] | None = None
+    _views: Recent[object, Array] = field(default_factory=lambda: Recent(_VIEWS_KEPT))
+
+    def view(self, queue: cl.CommandQueue, layout: Strided) -> Array:
+        """The same array each time, because a call on known arrays is cheaper."""
+        known = self._views.get(key := (queue, layout))
+        if known is None:
+            known = self._views.put(key, device_view(queue, layout, self.buffer))
+        return known
 
     def await_idle(self) -> None:
         if self.download:
@@ -33,7 +48,7 @@ class Staging:
     def __init__(self, context: cl.Context, handle: cl.Device, limits: Limits) -> None:
         self.lock = threading.Lock()
         self.up = Channel(context, handle, limits)
-        self.down = Channel(context, handle, limits)
+        self._down = Channel(context, handle, limits)
         self.downloader = ThreadPoolExecutor(1, "gemmgen-download")
         self._context = context
         self._most_kept = limits.global_bytes // _SHARE_KEPT
@@ -49,6 +64,14 @@ class Staging:
             slot = Slot(cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size), size)
         self._slots[name, turn] = slot
         return slot
+
+    def read_back(self, load: Load, done: cl.Event) -> None:
+        with failing_as(Cause.LAUNCH):
+            done.wait()
+        try:
+            self._down.download(load)
+        except cl.Error as error:  # Part of it may have arrived, so there is no retry.
+            raise DeviceError(f"the result could not be read back: {error}") from None
 
     def trim(self, most: int | None = None) -> None:
         if sum(slot.size for slot in self._slots.values()) > (

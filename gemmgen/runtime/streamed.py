@@ -18,6 +18,7 @@ from gemmgen.runtime.operands import Operands, device_view, signature
 from gemmgen.runtime.panels import Region, Sizes, Tenant
 from gemmgen.runtime.product import Bound
 from gemmgen.runtime.request import Request
+from gemmgen.runtime.round_trip import RoundTrip
 
 _LEAST_MEMORY = 2**10  # A failure with panels this small is not about their size.
 
@@ -33,6 +34,7 @@ class Streamed:
         shaped = Matrices.of(operands, self._placeholder())
         self._whole = shaped.sizes
         self._tenants = self._tenants_of(shaped)
+        self._round_trip: RoundTrip | None = None
         self._panel = self._choose_panel()
 
     def bind(self, operands: Operands, alpha: Any, beta: Any) -> Bound:
@@ -53,16 +55,35 @@ class Streamed:
         operands = Operands(a, b, out, bias)
         result = self._request.new_result(self._on_host) if out is None else out
         shaped = Matrices.of(operands, result)
-        todo = [tuple(slice(0, size) for size in self._whole[:-1])]
         with self._staging.lock:
             self._staging.trim(self._memory)
             try:
+                if self._panel == self._whole and self._in_one_trip(shaped, alpha, beta):
+                    return result
+                todo = [tuple(slice(0, size) for size in self._whole[:-1])]
                 while todo:
                     shaped = self._safe_from_overwriting(shaped)
                     todo = self._attempt(shaped, todo, alpha, beta)
             finally:
                 self._staging.trim()
         return result
+
+    def _in_one_trip(self, shaped: Matrices, alpha: Any, beta: Any) -> bool:
+        """False if the result is still untouched."""
+        if not self._round_trip:
+            if not RoundTrip.suits(shaped.operands):
+                return False
+            outline = self._feeder(shaped).outline(tuple(slice(0, size) for size in self._whole))
+            runner = self._runner(outline, last=True)
+            self._round_trip = RoundTrip(self._request, shaped.operands, outline, runner)
+        try:
+            self._round_trip.run(shaped.operands, alpha, beta)
+        except KernelError as error:
+            failure = error.with_traceback(None)
+        else:
+            return True
+        self._shrink(failure)
+        return False
 
     def _attempt(self, shaped: Matrices, todo: list[Region], alpha: Any, beta: Any) -> list[Region]:
         """Returns the regions of the result that are still untouched, after a lack of memory."""
@@ -124,6 +145,7 @@ class Streamed:
         self._memory = held // 2
         self._panel = self._choose_panel()
         self._runners.clear()
+        self._round_trip = None
 
     def _choose_panel(self) -> Sizes:
         whole, memory = self._whole, self._memory

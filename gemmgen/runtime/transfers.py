@@ -28,6 +28,12 @@ _BYTES_A_THREAD = 4 * KIB * KIB
 _MOST_THREADS = 8
 
 
+class Load(NamedTuple):
+    host: Host
+    buffer: Any
+    layout: Strided  # In the buffer.
+
+
 class _Chunk(NamedTuple):
     where: tuple[int | slice, ...]  # In the host array.
     shape: tuple[int, ...]
@@ -59,23 +65,22 @@ class Channel:
         self._pins = limits.kind != "cpu"
         self._spare: list[Sequence[Host]] = []
 
-    def upload(self, host: Host, buffer: Any, layout: Strided) -> None:
-        data = _few_plain_bytes(host, layout)
-        if data is None:
-            self._move(self._send, host, buffer, layout)
-        elif data.size < _CHUNK_BYTES:
+    def upload(self, *loads: Load) -> None:
+        plain = []
+        for host, buffer, layout in loads:
+            data = _few_plain_bytes(host, layout)
+            if data is None:
+                self._move(self._send, host, buffer, layout)
+            else:
+                plain.append((data, buffer))
+        total = sum(data.size for data, _ in plain)
+        if total >= _CHUNK_BYTES // 2:
+            return self._share_with_driver(plain, total // 2)
+        for data, buffer in plain:
             cl.enqueue_copy(self._queue, buffer, data)
-        else:
-            with self._stages() as stages:
-                theirs = data.size // 2
-                copied = self._leave_to_driver(buffer, data[:theirs])
-                for start in range(theirs, data.size, _CHUNK_BYTES):
-                    ours = data[start : start + _CHUNK_BYTES]
-                    stages[0][: ours.size] = ours
-                    cl.enqueue_copy(self._queue, buffer, stages[0][: ours.size], dst_offset=start)
-                copied.wait()
 
-    def download(self, host: Host, buffer: Any, layout: Strided) -> None:
+    def download(self, load: Load) -> None:
+        host, buffer, layout = load
         data = _few_plain_bytes(host, layout)
         if data is None:
             self._move(self._fetch, host, buffer, layout)
@@ -89,6 +94,21 @@ class Channel:
                 copied = self._leave_to_driver(data[:theirs], buffer)
                 data[theirs:] = stage
                 copied.wait()
+
+    def _share_with_driver(self, plain: list[tuple[Host, Any]], theirs: int) -> None:
+        """It uploads the first `theirs` bytes, and we the rest."""
+        copies, ours = [], []
+        for data, buffer in plain:
+            if theirs:
+                copies.append(self._leave_to_driver(buffer, data[:theirs]))
+            if theirs < data.size:
+                ours.append((data, buffer, data.dtype, _runs(theirs, data.size)))
+            theirs = max(theirs - data.size, 0)
+        with self._stages() as stages:
+            for part in ours:
+                self._send(*part, stages)
+        for copied in copies:
+            copied.wait()
 
     def _leave_to_driver(self, target: Any, source: Any) -> cl.Event:
         """For too little to wake our threads: the driver's own copies a part while we do."""
@@ -145,7 +165,7 @@ class Channel:
             return
         if layout.strides[-1] != 1:
             host, layout = host.mT, layout.transposed
-        size, chunks = layout.span * layout.element.size, _chunks(layout)
+        size, chunks = layout.bytes, _chunks(layout)
 
         def move(work: _Work) -> None:
             if size < _LEAST_PINNED_BYTES:
@@ -186,6 +206,12 @@ def _few_plain_bytes(host: Host, layout: Strided) -> Host | None:
     return None
 
 
+def _runs(start: int, stop: int) -> _Work:
+    """Chunks of plain bytes."""
+    sizes = ((at, min(_CHUNK_BYTES, stop - at)) for at in range(start, stop, _CHUNK_BYTES))
+    return [_Chunk((slice(at, at + size),), (size,), (1,), at, size) for at, size in sizes]
+
+
 @lru_cache(maxsize=256)
 def _padded(shape: tuple[int, ...], element: Element) -> Strided:
     *outer, columns = shape
@@ -196,7 +222,7 @@ def _padded(shape: tuple[int, ...], element: Element) -> Strided:
 @lru_cache(maxsize=64)
 def _chunks(layout: Strided) -> _Work:
     size = layout.element.size
-    most = _CHUNK_BYTES if layout.span * size >= 2 * _BYTES_A_THREAD else _CHUNK_BYTES // 2
+    most = _CHUNK_BYTES if layout.bytes >= 2 * _BYTES_A_THREAD else _CHUNK_BYTES // 2
     # A chunk is a range along the first axis whose steps fit.
     axis = next(i for i, stride in enumerate(layout.strides) if stride * size <= most)
     count, strides = most // (layout.strides[axis] * size), layout.strides[axis:]
