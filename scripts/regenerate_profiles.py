@@ -65,6 +65,16 @@ def gpu_steps() -> Iterator[Step]:
         + problems(["512", "4096", *thinnest[3:20:5], *thin[3:15:5]], nn, half),
     )
 
+    narrow = (640, 5120)
+    rows = [*grid([4, 1, 2, 8], [*weights, narrow]), "10240x4x2304", "2x768x131072"]
+    yield Step(
+        40,
+        "blocked",
+        problems(rows, ["NT"])
+        + problems(rows, ["NT"], half)
+        + problems(grid([2], weights) + grid([1, 4], [narrow]), nn),
+    )
+
     crowds = ["5120:32", "1024:96", "240:128", "512:128"]
     yield Step(14, "blocked", problems(crowds, nn) + problems(crowds[:1], nn, half))
 

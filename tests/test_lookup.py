@@ -64,6 +64,14 @@ def test_the_nearest_shape_answers(db):
     assert answer(CARD, db, "1500x3000x1000") == ("device", 3)
 
 
+@pytest.mark.parametrize(("layout", "origin"), [("NT", "device"), ("NN", "default")])
+def test_dot_products_speak_only_for_their_own_layout(db, layout, origin):
+    dots = "blocked:items_m=1,items_n=1,items_k=64,block_k=256,vector=4,a_local=0,b_local=0"
+    store(db, CARD, dots, shape="4x1024x1024", layout="NT")
+    problem = Problem(Shape.parse("4x2000x1024"), layout=layout)
+    assert Ladder(Catalogue(CARD, db)).first(problem).origin == origin
+
+
 def test_a_starting_point_serves_only_its_own_card(db):
     rv710 = DESCRIBED[0]
     store(db, rv710, "blocked:items_m=4,items_n=4,pad=3", seconds=None)

@@ -180,6 +180,19 @@ def test_wide_float16_vectors_need_no_alignment(family, vector):
         assert_array_equal(result, a @ b)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "fields"),
+    [("f4", "vector=4"), ("f2", "vector=8,tile_m=1"), ("f8", "vector=2,items_m=2,split_k=3")],
+)
+def test_dot_products_stop_at_the_end_of_k(dtype, fields):
+    profile = f"blocked:items_n=2,items_k=4,block_k=64,a_local=0,b_local=0,{fields}"
+    a, b = integers(5, 208, dtype=dtype), integers(37, 208, dtype=dtype)
+    for k in (208, 203, 3):
+        a[:, k:] = b[:, k:] = np.nan
+        x, y = view_on_device(a, a[:, :k]), view_on_device(b, b[:, :k].T)
+        assert_array_equal(gemmgen.matmul(x, y, profile=profile).get(), a[:, :k] @ b[:, :k].T)
+
+
 def test_gelu_of_a_16_bit_result_is_right_to_its_last_bit():
     x = np.arange(2**16, dtype="u2").view("f2")
     x = x[np.isfinite(x)]

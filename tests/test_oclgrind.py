@@ -47,5 +47,10 @@ def test_sampled_profiles_leave_an_empty_log(tmp_path):
     under_oclgrind(tmp_path, profiles)
 
 
+def test_dot_products_leave_an_empty_log(tmp_path):
+    dots = "blocked:items_m=1,items_n=2,items_k=2,tile_m=2,vector=4,a_local=0,b_local=0"
+    under_oclgrind(tmp_path, [dots] * 19)  # The last is NT, with odd sizes.
+
+
 def test_tight_limits_are_kept(tmp_path):
     under_oclgrind(tmp_path, [""], "--max-wgsize", "8", "--local-mem-size", "512")

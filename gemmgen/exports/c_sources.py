@@ -99,7 +99,8 @@ def c_string(text: str) -> str:
 
 def _choices(winners: list[Winner], layout: str, limits: Limits) -> list[tuple[Problem, Profile]]:
     """The fastest winner for each shape. A layout that has none borrows the largest product's."""
-    moved = [(replace(x.problem, layout=layout), x) for x in winners]
+    usable = [x for x in winners if x.problem.layout == layout or x.profile.suits_layout(layout)]
+    moved = [(replace(x.problem, layout=layout), x) for x in usable]
     valid = [(problem, x) for problem, x in moved if not refusals(x.profile, problem, limits)]
     own = [(problem, x) for problem, x in valid if x.problem.layout == layout]
     chosen = own or sorted(valid, key=lambda entry: entry[0].flops)[-1:]

@@ -1,5 +1,6 @@
 """The blocked family: local-memory blocks and register tiles, in OpenCL C 1.0."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -47,6 +48,10 @@ _LARGE_TILES = (
     (2, 16, 4, 8, 4, 32, 8),
     (1, 4, 32, 8, 4, 256, 8),
 )
+# Dot products, for a thin side in the layout NT: work-items along k, and the tile's other side.
+_DOT_TILES = ((128, 4), (64, 4), (64, 8))
+_THIN_SIDE = 8
+_LOAD_BYTES = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,6 +132,19 @@ class Blocked(Profile):
                 unroll_k=unroll_k,
                 look_ahead=int(tile_m * tile_n >= 64),
             ).simplified()
+        if problem.layout == "NT" and min(problem.shape.m, problem.shape.n) <= _THIN_SIDE:
+            yield from cls._dot_products(problem, limits)
+
+    @classmethod
+    def _dot_products(cls, problem: Problem, limits: Limits) -> Iterator[Self]:
+        m, n, run = problem.shape.m, problem.shape.n, _LOAD_BYTES // problem.element.size
+        direct = cls(items_m=1, items_n=1, vector=run, unroll_k=run, a_local=0, b_local=0, band=8)
+        for thin, (items, other) in itertools.product(powers_of_two(1, _THIN_SIDE), _DOT_TILES):
+            items_k = min(items, limits.work_items)
+            tile_m, tile_n = (thin, other) if m <= n else (other, thin)
+            yield replace(
+                direct, items_k=items_k, tile_m=tile_m, tile_n=tile_n, block_k=items_k * run
+            ).simplified()
 
     @property
     def routes(self) -> tuple[Route, Route]:
@@ -182,13 +200,23 @@ class Blocked(Profile):
         """Whether each step's operands are read during the step before, across the barrier too."""
         return bool(self.look_ahead and self.buffers == 2 and self.a_local and self.b_local)
 
+    @property
+    def run_k(self) -> int:
+        """The neighbouring steps of k that a work-item loads at once, in the layout NT."""
+        if self.a_local or self.b_local or self.items_k == 1:
+            return 1
+        return math.gcd(self.vector, max(self.block_k // self.items_k, 1))
+
+    def suits_layout(self, layout: str) -> bool:
+        return self.run_k == 1 or layout == "NT"
+
     def local_bytes(self, element: Element) -> int:
         elements = sum(route.local_elements for route in self.routes)
         slices = self.items_k * math.prod(self.block) if self.items_k > 1 else 0
         return (self.buffers * elements + slices) * element.accumulator.size
 
     def private_bytes(self, element: Element) -> int:
-        values = self.tile_m * self.tile_n + self.tile_m + self.tile_n
+        values = self.tile_m * self.tile_n + self.run_k * (self.tile_m + self.tile_n)
         if self.buffers == 2:
             values += sum(route.staged_elements for route in self.routes)
         values += self.looks_ahead * (self.tile_m + self.tile_n)

@@ -149,6 +149,10 @@ class Profile(ABC):
         """The family's rules, beyond those in rules.py."""
         return iter(())
 
+    def suits_layout(self, layout: str) -> bool:
+        """False if its speed in one layout says nothing of its speed in this one."""
+        return True
+
     def precision(self, element: Element) -> str:
         return "fma"
 

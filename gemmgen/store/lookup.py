@@ -161,14 +161,16 @@ def _applies(winner: Winner, problem: Problem) -> bool:
     return (
         winner.problem.element.size == problem.element.size
         and not too_thin
-        and (winner.problem == problem or _worth_splitting(winner, problem))
+        and (winner.problem == problem or _carries_over(winner, problem))
         and satisfies(winner.profile.precision(problem.element), problem.precision)
     )
 
 
-def _worth_splitting(winner: Winner, problem: Problem) -> bool:
+def _carries_over(winner: Winner, problem: Problem) -> bool:
     profile = winner.profile
-    return not profile.needs_fallback(problem.element) or profile.suits(problem, winner.limits)
+    if profile.needs_fallback(problem.element):
+        return profile.suits(problem, winner.limits)
+    return profile.suits_layout(problem.layout)
 
 
 def _doublings(first: Problem, second: Problem) -> float:
