@@ -6,6 +6,7 @@ import pytest
 from helpers import GPU, H100, described, store
 
 from gemmgen.device.described import DESCRIBED
+from gemmgen.elements import FLOAT16
 from gemmgen.problem import Problem, Shape
 from gemmgen.runtime.ladder import Ladder
 from gemmgen.store import files
@@ -99,3 +100,11 @@ def test_split_operands_need_a_clear_lead(db, plain, split, family):
     ladder = Ladder(Catalogue(card, db))
     for shape, expected in (("1024", family), ("1000", family), ("4096x4096x64", "blocked")):
         assert ladder.first(Problem(Shape.parse(shape))).profile.family == expected
+
+
+@pytest.mark.parametrize(("seconds", "family"), [(20e-6, "mma"), (200e-6, "blocked")])
+def test_a_second_launch_counts_against_a_short_product(db, seconds, family):
+    card, problem = described("Card 4", H100), Problem(Shape(64, 64, 2048), FLOAT16)
+    for profile, share in (("blocked:split_k=4", 0.95), ("mma:", 1)):
+        store(db, card, profile, str(problem.shape), share * seconds, FLOAT16)
+    assert Ladder(Catalogue(card, db)).first(problem).profile.family == family

@@ -122,17 +122,25 @@ class Catalogue:
 
 
 def _quickest_first(estimates: list[_Estimate], problem: Problem) -> list[_Estimate]:
-    """Split operands must never lose to plain arithmetic, so they need a clear lead.
+    """A busy host is slow to launch, which counts against short products that launch often.
 
-    They also enqueue that arithmetic as their fallback, which a busy host may be slow to do.
+    Split operands must never lose to plain arithmetic, so they need a clear lead even on such a
+    host. They also enqueue that arithmetic, as their fallback.
     """
     element = problem.element
-    ranked = sorted(estimates, key=lambda x: x.time * x.doubt)
+
+    def likely(x: _Estimate) -> float:
+        if x.profile.split_k == 1:
+            return x.time * x.doubt
+        on_busy_host = max(x.time, 2 * _SLOW_LAUNCH_SECONDS)
+        return (x.time + on_busy_host) / 2 * x.doubt
+
+    ranked = sorted(estimates, key=likely)
     plain = next((x.profile for x in ranked if not x.profile.needs_fallback(element)), None)
 
     def cautious(x: _Estimate) -> float:
         if not x.profile.needs_fallback(element):
-            return x.time * x.doubt
+            return likely(x)
         adds_up = any(profile and profile.split_k > 1 for profile in (x.profile, plain))
         launches = 1 + len(x.profile.passes(problem)) + adds_up
         return max(x.time * _SPLIT_MARGIN, launches * _SLOW_LAUNCH_SECONDS) * x.doubt
