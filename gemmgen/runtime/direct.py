@@ -9,17 +9,13 @@ import pyopencl as cl
 from pyopencl.array import Array
 
 from gemmgen.errors import Cause
-from gemmgen.recent import Recent
 from gemmgen.runtime.driver_errors import translated
 from gemmgen.runtime.geometry import Strided, make_job
 from gemmgen.runtime.operands import Operands, device_layout, device_view, is_prepared, strided
-from gemmgen.runtime.placement import Placement
+from gemmgen.runtime.placement import Placement, Placements
 from gemmgen.runtime.product import INPUTS, Bound, Overwritten, Product
 from gemmgen.runtime.request import Request
 
-_PLACEMENTS_KEPT = 256
-# Unique among living objects, like id(), which is ten times slower once there is an audit hook.
-_id = object.__hash__
 # Intel's runtime copies a read-only buffer.
 _IN_PLACE = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
 
@@ -55,43 +51,36 @@ class OnDevice(_Direct):
         self._lock = threading.Lock()
         self._launching = request.session.launching
         self._last: list[cl.Event] = []
-        self._spans = [_byte_span(x) if x else None for x in self._layouts]
-        self._has_sub_buffers = request.session.device.limits.opencl > (1, 0)
-        self._placements: Recent[tuple[int, ...], Placement] = Recent(_PLACEMENTS_KEPT)
+        spans = [_byte_span(x) if x else None for x in self._layouts]
+        self.placements = Placements(spans, request.session.device.limits.opencl > (1, 0))
 
     def bind(self, operands: Operands, alpha: Any, beta: Any) -> Bound:
-        place = Placement(operands, self._spans, self._has_sub_buffers)
+        place = self.placements.locate(operands)
         scalars: Any = (*place.offsets, alpha, beta)
         return self._product.bind(scalars, place.overwritten)
 
-    def repeat(self, a: Any, b: Any, out: Any, alpha: Any, beta: Any, bias: Any) -> bool:
+    def repeat(
+        self, place: Placement, a: Any, b: Any, out: Any, alpha: Any, beta: Any, bias: Any
+    ) -> bool:
         """Make the call by its short cut, if it has been made often enough to have one."""
-        place = self._placements.get((_id(a), _id(b), _id(out), _id(bias)))
-        if place is None:
-            return False
         again, was_alpha, was_beta = place.last_call
         if again is None or was_alpha != alpha or was_beta != beta:
             return False
         with self._launching:
             try:
-                waits = a.events or b.events or bias is not None or out.events != self._last
-                event = again(self._awaited(a, b, out, bias) if waits else None)
+                waits = a.events or b.events or bias is not None or out.events != place.events
+                event = again(self._awaited(a, b, out, bias) or None if waits else None)
             except cl.Error as error:
                 raise translated(error, Cause.LAUNCH) from None
             if event is None:
                 return False
-            out.events[:] = self._last = [event]
+            out.events[:] = place.events = self._last = [event]
             return True
 
-    def knows(self, a: Any, b: Any, out: Any, bias: Any) -> Placement | None:
-        """None unless these very arrays have been here before."""
-        place = self._placements.get((_id(a), _id(b), _id(out), _id(bias)))
-        return place if place and place.watchers else None
-
     def run(self, a: Any, b: Any, out: Any, alpha: Any, beta: Any, bias: Any) -> Any:
-        if out is not None and self.repeat(a, b, out, alpha, beta, bias):
+        place = self.placements.find(a, b, out, bias) or self.placements.add(a, b, out, bias)
+        if self.repeat(place, a, b, out, alpha, beta, bias):
             return out
-        place = self.knows(a, b, out, bias) or self._meet(a, b, out, bias)
         result = out
         if out is None:
             allocator = a.allocator or self._request.session.result_pool(self._queue)
@@ -115,10 +104,6 @@ class OnDevice(_Direct):
             again = self._product.repeater(buffers, scalars, forms) if recurs else None
             place.last_call = again, alpha, beta
         return result
-
-    def _meet(self, *arrays: Any) -> Placement:
-        place = Placement(arrays, self._spans, self._has_sub_buffers)
-        return self._placements.put(tuple(map(_id, arrays)), place)
 
     def _awaited(self, a: Any, b: Any, out: Any, bias: Any) -> list[cl.Event]:
         events: list[cl.Event] = a.events + b.events

@@ -1,22 +1,28 @@
 """Where a call's device arrays lie, remembered for as long as they live."""
 
 import weakref
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import pyopencl as cl
 
 from gemmgen.errors import ShapeError
+from gemmgen.recent import Recent
 from gemmgen.runtime.executable import Repeater
 from gemmgen.runtime.product import INPUTS, Overwritten
 
 Span = tuple[int, int] | None  # The bytes that an operand reaches, counted from its offset.
 _NO_CALL = None, None, None
+_KEPT = 256
+# Unique among living objects, like id(), which is ten times slower once there is an audit hook.
+_id = object.__hash__
 
 
 class Placement:
     """Asking the driver where a buffer lies costs more than all the rest of a call."""
 
-    __slots__ = ("last_call", "offsets", "overwritten", "watchers")
+    __slots__ = ("arrays", "events", "last_call", "offsets", "overwritten", "successor")
 
     def __init__(self, arrays: tuple[Any, ...], spans: list[Span], has_sub_buffers: bool) -> None:
         """`arrays` and `spans` are in the order of `Operands`."""
@@ -24,11 +30,42 @@ class Placement:
         self.overwritten = () if arrays[2] is None else _overwritten(arrays, spans, has_sub_buffers)
         # How to make the last call again, if that is known, and its alpha and beta.
         self.last_call: tuple[Repeater | None, Any, Any] = _NO_CALL
+        self.events: list[cl.Event] = []  # What that call left in out.events.
         # Emptied when an array goes, which is before another can take its id.
-        self.watchers = [weakref.ref(x, self._expire) for x in arrays if x is not None]
+        self.arrays: Sequence[Callable[[], Any]] = [
+            type(None) if x is None else weakref.ref(x, self._expire) for x in arrays
+        ]
+        self.successor = self  # The placement of the call that followed, last time.
 
     def _expire(self, _: object) -> None:
-        self.watchers, self.last_call = [], _NO_CALL
+        self.arrays, self.last_call = (), _NO_CALL
+
+
+class Placements:
+    """Those of one product."""
+
+    def __init__(self, spans: list[Span], has_sub_buffers: bool) -> None:
+        self.locate = partial(Placement, spans=spans, has_sub_buffers=has_sub_buffers)
+        self._known: Recent[tuple[int, ...], Placement] = Recent(_KEPT)
+        self._latest = self.locate((None,) * len(spans))
+
+    def find(self, a: Any, b: Any, out: Any, bias: Any) -> Placement | None:
+        """None unless these very arrays have been added. Calls tend to recur in one order."""
+        guess = self._latest.successor
+        # A reference to an array that is just going also gives None.
+        if out is not None and (refs := guess.arrays):
+            was_a, was_b, was_out, was_bias = refs
+            if was_a() is a and was_b() is b and was_out() is out and was_bias() is bias:
+                self._latest = guess
+                return guess
+        place = self._known.get((_id(a), _id(b), _id(out), _id(bias)))
+        if not place or not place.arrays:
+            return None
+        self._latest.successor = self._latest = place
+        return place
+
+    def add(self, *arrays: Any) -> Placement:
+        return self._known.put(tuple(map(_id, arrays)), self.locate(arrays))
 
 
 def _offset(array: Any, span: Any) -> int:

@@ -79,12 +79,11 @@ class Plan:
         if beta is None:
             beta = self._beta
         runner = self._on_device
-        if runner:
+        if runner and (place := runner.placements.find(a, b, out, bias)):
             unwatched = not (Session.forked or recording.active)
-            if unwatched and runner.repeat(a, b, out, alpha, beta, bias):
+            if unwatched and runner.repeat(place, a, b, out, alpha, beta, bias):
                 return out
-            if runner.knows(a, b, out, bias):
-                return self.run(a, b, out, alpha, beta, bias)
+            return self.run(a, b, out, alpha, beta, bias)
         operands = Operands.checked(a, b, out, bias)
         signatures = tuple(map(signature, operands))
         plan = self if signatures == self._signature else self._sibling(operands, signatures)
