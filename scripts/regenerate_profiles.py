@@ -75,6 +75,9 @@ def gpu_steps() -> Iterator[Step]:
         + problems(grid([2], weights) + grid([1, 4], [narrow]), nn),
     )
 
+    shallow = grid([448, 192, 1280], [(1536, 160), (640, 96), (3584, 192)])
+    yield Step(45, "blocked", problems(shallow))
+
     crowds = ["5120:32", "1024:96", "240:128", "512:128"]
     yield Step(14, "blocked", problems(crowds, nn) + problems(crowds[:1], nn, half))
 
