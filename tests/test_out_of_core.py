@@ -1,8 +1,10 @@
 """Products that do not fit, and products over several devices."""
 
+import threading
 import tracemalloc
 
 import numpy as np
+import pyopencl as cl
 import pytest
 from helpers import integers, python
 from hypothesis import given
@@ -10,7 +12,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import gemmgen
-from gemmgen.runtime.direct import InPlace
+from gemmgen.runtime.direct import InPlace, OnDevice
 from gemmgen.runtime.panels import Tenant, choose_panel, held_bytes
 
 LARGE_PRODUCTS = """
@@ -171,3 +173,21 @@ def test_every_way_of_copying_is_right(rows, order):
     out = np.empty((rows, 1024), "f4", order)
     gemmgen.matmul(a, gemmgen.to_device(b), out)
     assert_array_equal(out, a @ b)
+
+
+@pytest.mark.parametrize("beta", [0, 1])
+def test_a_kernel_that_fails_after_its_launch_is_run_again(monkeypatch, beta):
+    a, b, c = integers(1024, 8), integers(8, 1024), integers(1024, 1024)
+    expected = a @ b + beta * c
+    plan = gemmgen.plan(a, b, c if beta else None, beta=beta)
+    run = OnDevice.run
+
+    def fail_once(self, a, b, out, *rest):
+        monkeypatch.setattr(OnDevice, "run", run)
+        out.events[:] = [event := cl.UserEvent(out.context)]
+        threading.Timer(0.1, event.set_status, [cl.status_code.OUT_OF_RESOURCES]).start()
+        return out
+
+    monkeypatch.setattr(OnDevice, "run", fail_once)
+    assert_array_equal(plan(a, b, c if beta else None), expected)
+    assert OnDevice.run is run

@@ -37,9 +37,13 @@ class Strided:
         low, high = self.reach
         return high - low + 1 if all(self.shape) else 0
 
-    @property
+    @cached_property
     def bytes(self) -> int:
         return self.span * self.element.size
+
+    @cached_property
+    def byte_strides(self) -> Sizes:
+        return tuple(stride * self.element.size for stride in self.strides)
 
     @cached_property
     def transposed(self) -> "Strided":

@@ -99,7 +99,7 @@ def device_view(
 
     `queue` may be a context, for an array without a queue.
     """
-    size, queueless = like.element.size, isinstance(queue, cl.Context)
+    queueless = isinstance(queue, cl.Context)
     try:
         return Array(
             None,
@@ -108,7 +108,7 @@ def device_view(
             allocator=allocator,
             data=data,
             offset=offset,
-            strides=tuple([stride * size for stride in like.strides]),
+            strides=like.byte_strides,
             events=events,
             _fast=True,
             _size=math.prod(like.shape),

@@ -3,10 +3,11 @@
 from typing import Any
 
 import numpy as np
+import pyopencl as cl
 
 from gemmgen.errors import Cause
 from gemmgen.runtime.direct import OnDevice
-from gemmgen.runtime.driver_errors import failing_as
+from gemmgen.runtime.driver_errors import translated
 from gemmgen.runtime.operands import Operands, device_layout
 from gemmgen.runtime.request import Request
 from gemmgen.runtime.transfers import Load
@@ -19,29 +20,44 @@ class RoundTrip:
         """`outline` is how `operands` lie on the device, and `runner` multiplies them there."""
         self._queue, self._staging = request.queue, request.session.staging
         self._runner = runner
-        self._layouts = {
-            name: device_layout(there)
-            for name, x, there in zip(Operands._fields, operands, outline, strict=True)
+        self._key = object()
+        self._travellers = [
+            (position, Operands._fields[position], device_layout(outline[position]))
+            for position, x in enumerate(operands)
             if isinstance(x, np.ndarray)
-        }
+        ]
 
     @staticmethod
     def suits(operands: Operands) -> bool:
         """Not a broadcast batch, of which only a part travels."""
         return all(all(x.strides[:-2]) for x in operands if isinstance(x, np.ndarray))
 
-    def run(self, operands: Operands, alpha: Any, beta: Any) -> None:
-        """The result's host memory changes only at the end."""
-        there, slots, loads = operands._asdict(), [], {}
-        with failing_as(Cause.LAUNCH):
-            for name, layout in self._layouts.items():
-                slots.append(slot := self._staging.idle_slot(name, 0, layout.bytes))
-                loads[name] = Load(there[name], slot.buffer, layout)
-                there[name] = slot.view(self._queue, layout)
-            self._staging.up.upload(*(x for name, x in loads.items() if beta or name != "out"))
-            [done] = self._runner.run(**there, alpha=alpha, beta=beta).events
+    def run(self, operands: Operands, alpha: Any, beta: Any, new_result: bool) -> None:
+        """After a KernelError, only a `new_result` may have changed."""
+        there, staging = list(operands), self._staging
+        slots, inputs, result = [], [], None
+        try:
+            for position, name, layout in self._travellers:
+                slots.append(slot := staging.idle_slot(name, 0, layout.bytes))
+                load = Load(operands[position], slot.buffer, layout)
+                there[position] = slot.view(self._key, self._queue, layout)
+                if name == "out":
+                    result = load
+                if beta or name != "out":
+                    inputs.append(load)
+            staging.up.upload(*inputs)
+            a, b, out, bias = there
+            [done] = self._runner.run(a, b, out, alpha, beta, bias).events
+            for slot in slots:
+                slot.last_use = done
             self._queue.flush()
+            if not result:
+                return
+            if new_result:
+                staging.down.download(result, done)
+            else:
+                staging.read_back(result, done)
+        except cl.Error as error:
+            raise translated(error, Cause.LAUNCH) from None
         for slot in slots:
-            slot.last_use = done
-        if "out" in loads:
-            self._staging.read_back(loads["out"], done)
+            slot.last_use = None

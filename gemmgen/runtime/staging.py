@@ -27,9 +27,9 @@ class Slot:
     download: Future[None] | None = None
     _views: Recent[object, Array] = field(default_factory=lambda: Recent(_VIEWS_KEPT))
 
-    def view(self, queue: cl.CommandQueue, layout: Strided) -> Array:
-        """The same array each time, because a call on known arrays is cheaper."""
-        known = self._views.get(key := (queue, layout))
+    def view(self, key: object, queue: cl.CommandQueue, layout: Strided) -> Array:
+        """The same array for the same key, because a call on known arrays is cheaper."""
+        known = self._views.get(key)
         if known is None:
             known = self._views.put(key, device_view(queue, layout, self.buffer))
         return known
@@ -48,33 +48,34 @@ class Staging:
     def __init__(self, context: cl.Context, handle: cl.Device, limits: Limits) -> None:
         self.lock = threading.Lock()
         self.up = Channel(context, handle, limits)
-        self._down = Channel(context, handle, limits)
+        self.down = Channel(context, handle, limits)
         self.downloader = ThreadPoolExecutor(1, "gemmgen-download")
         self._context = context
         self._most_kept = limits.global_bytes // _SHARE_KEPT
         self._slots: dict[tuple[str, int], Slot] = {}
+        self._held = 0
 
     def idle_slot(self, name: str, turn: int, size: int) -> Slot:
         slot = self._slots.pop((name, turn), None)
-        if slot:
+        if slot and (slot.last_use or slot.download):
             slot.await_idle()
         if not slot or slot.size < size:
             slot = None  # Freed before its successor is allocated.
             size = max(size, 16)
             slot = Slot(cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size), size)
+            self._held = size + sum(other.size for other in self._slots.values())
         self._slots[name, turn] = slot
         return slot
 
     def read_back(self, load: Load, done: cl.Event) -> None:
+        """If the kernel fails, the host array is untouched."""
         with failing_as(Cause.LAUNCH):
             done.wait()
         try:
-            self._down.download(load)
+            self.down.download(load, done)
         except cl.Error as error:  # Part of it may have arrived, so there is no retry.
             raise DeviceError(f"the result could not be read back: {error}") from None
 
     def trim(self, most: int | None = None) -> None:
-        if sum(slot.size for slot in self._slots.values()) > (
-            self._most_kept if most is None else most
-        ):
-            self._slots.clear()
+        if self._held > (self._most_kept if most is None else most):
+            self._slots, self._held = {}, 0

@@ -58,7 +58,8 @@ class Streamed:
         with self._staging.lock:
             self._staging.trim(self._memory)
             try:
-                if self._panel == self._whole and self._in_one_trip(shaped, alpha, beta):
+                fits = self._panel == self._whole
+                if fits and self._in_one_trip(shaped, alpha, beta, out is None):
                     return result
                 todo = [tuple(slice(0, size) for size in self._whole[:-1])]
                 while todo:
@@ -68,8 +69,8 @@ class Streamed:
                 self._staging.trim()
         return result
 
-    def _in_one_trip(self, shaped: Matrices, alpha: Any, beta: Any) -> bool:
-        """False if the result is still untouched."""
+    def _in_one_trip(self, shaped: Matrices, alpha: Any, beta: Any, new_result: bool) -> bool:
+        """False if the product is still to be made."""
         if not self._round_trip:
             if not RoundTrip.suits(shaped.operands):
                 return False
@@ -77,7 +78,7 @@ class Streamed:
             runner = self._runner(outline, last=True)
             self._round_trip = RoundTrip(self._request, shaped.operands, outline, runner)
         try:
-            self._round_trip.run(shaped.operands, alpha, beta)
+            self._round_trip.run(shaped.operands, alpha, beta, new_result)
         except KernelError as error:
             failure = error.with_traceback(None)
         else:

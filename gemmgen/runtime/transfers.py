@@ -5,16 +5,14 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
 
-from gemmgen.arithmetic import ceil_div, round_up
+from gemmgen.arithmetic import ceil_div
 from gemmgen.device.limits import KIB, Limits
-from gemmgen.elements import Element
-from gemmgen.families.job import ALIGNMENT
+from gemmgen.runtime.chunks import Work, chunks_of, plain_bytes, runs
 from gemmgen.runtime.geometry import Strided
 from gemmgen.runtime.operands import Host
 
@@ -26,31 +24,14 @@ _LEAST_PINNED_BYTES = 64 * KIB
 # copying this much.
 _BYTES_A_THREAD = 4 * KIB * KIB
 _MOST_THREADS = 8
+# Up to here, the driver's thread is all the help that is worth waking.
+_MOST_SHARED_BYTES = 3 * _BYTES_A_THREAD
 
 
 class Load(NamedTuple):
     host: Host
     buffer: Any
     layout: Strided  # In the buffer.
-
-
-class _Chunk(NamedTuple):
-    where: tuple[int | slice, ...]  # In the host array.
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]  # These three count bytes.
-    offset: int
-    size: int
-
-
-_Work = Sequence[_Chunk]
-
-
-def layout_for(host: Host, element: Element) -> Strided:
-    """How a host array lies on the device: in its own order, with long rows padded to alignment."""
-    shape, strides = host.shape, host.strides
-    if host.ndim > 1 and min(shape[-2:]) > 1 and abs(strides[-2]) < abs(strides[-1]):
-        return _padded(host.mT.shape, element).transposed
-    return _padded(shape, element)
 
 
 class Channel:
@@ -66,54 +47,57 @@ class Channel:
         self._spare: list[Sequence[Host]] = []
 
     def upload(self, *loads: Load) -> None:
-        plain = []
+        plain, total = [], 0
         for host, buffer, layout in loads:
-            data = _few_plain_bytes(host, layout)
-            if data is None:
+            data = plain_bytes(host, layout)
+            if data is None or not 0 < data.size < _MOST_SHARED_BYTES:
                 self._move(self._send, host, buffer, layout)
             else:
                 plain.append((data, buffer))
-        total = sum(data.size for data, _ in plain)
+                total += data.size
         if total >= _CHUNK_BYTES // 2:
             return self._share_with_driver(plain, total // 2)
         for data, buffer in plain:
             cl.enqueue_copy(self._queue, buffer, data)
 
-    def download(self, load: Load) -> None:
+    def download(self, load: Load, ready: cl.Event) -> None:
+        """`ready` must have been flushed."""
         host, buffer, layout = load
-        data = _few_plain_bytes(host, layout)
-        if data is None:
+        data = plain_bytes(host, layout)
+        if data is None or not 0 < data.size < _MOST_SHARED_BYTES:
+            ready.wait()
             self._move(self._fetch, host, buffer, layout)
         elif data.size < _CHUNK_BYTES:
+            ready.wait()
             cl.enqueue_copy(self._queue, data, buffer)
         else:
-            with self._stages() as stages:
-                stage = stages[0][: data.size // 2]
-                theirs = data.size - stage.size
-                cl.enqueue_copy(self._queue, stage, buffer, src_offset=theirs)
-                copied = self._leave_to_driver(data[:theirs], buffer)
-                data[theirs:] = stage
+            # The driver's thread wakes while the kernel runs.
+            copied = self._leave_to_driver(data[: data.size // 2], buffer, [ready])
+            ours = runs(data.size // 2, data.size, _CHUNK_BYTES // 2)
+            try:
+                with self._stages() as stages:
+                    ready.wait()
+                    self._fetch(data, buffer, data.dtype, ours, stages)
+            finally:
                 copied.wait()
 
     def _share_with_driver(self, plain: list[tuple[Host, Any]], theirs: int) -> None:
         """It uploads the first `theirs` bytes, and we the rest."""
-        copies, ours = [], []
-        for data, buffer in plain:
-            if theirs:
-                copies.append(self._leave_to_driver(buffer, data[:theirs]))
-            if theirs < data.size:
-                ours.append((data, buffer, data.dtype, _runs(theirs, data.size)))
-            theirs = max(theirs - data.size, 0)
+        copies = []
         with self._stages() as stages:
-            for part in ours:
-                self._send(*part, stages)
+            for data, buffer in plain:
+                if theirs:
+                    copies.append(self._leave_to_driver(buffer, data[:theirs]))
+                if ours := runs(theirs, data.size, _CHUNK_BYTES):
+                    self._send(data, buffer, data.dtype, ours, stages)
+                theirs = max(theirs - data.size, 0)
         for copied in copies:
             copied.wait()
 
-    def _leave_to_driver(self, target: Any, source: Any) -> cl.Event:
-        """For too little to wake our threads: the driver's own copies a part while we do."""
-        event = cl.enqueue_copy(self._drivers_queue, target, source, is_blocking=False)
-        self._drivers_queue.flush()
+    def _leave_to_driver(self, target: Any, source: Any, wait_for: Any = None) -> cl.Event:
+        queue = self._drivers_queue
+        event = cl.enqueue_copy(queue, target, source, is_blocking=False, wait_for=wait_for)
+        queue.flush()
         return event
 
     @contextmanager
@@ -126,7 +110,7 @@ class Channel:
         self._spare.append(stages)  # Not after a failure: a copy may still be under way.
 
     def _send(
-        self, host: Host, buffer: Any, dtype: Any, work: _Work, stages: Sequence[Host]
+        self, host: Host, buffer: Any, dtype: Any, work: Work, stages: Sequence[Host]
     ) -> None:
         """Fills one stage while the other is on its way."""
         underway: deque[cl.Event] = deque()
@@ -144,7 +128,7 @@ class Channel:
         underway[-1].wait()
 
     def _fetch(
-        self, host: Host, buffer: Any, dtype: Any, work: _Work, stages: Sequence[Host]
+        self, host: Host, buffer: Any, dtype: Any, work: Work, stages: Sequence[Host]
     ) -> None:
         """Empties one stage while the other is being filled."""
 
@@ -165,9 +149,10 @@ class Channel:
             return
         if layout.strides[-1] != 1:
             host, layout = host.mT, layout.transposed
-        size, chunks = layout.bytes, _chunks(layout)
+        size = layout.bytes
+        chunks = chunks_of(layout, _CHUNK_BYTES // (1 if size >= 2 * _BYTES_A_THREAD else 2))
 
-        def move(work: _Work) -> None:
+        def move(work: Work) -> None:
             if size < _LEAST_PINNED_BYTES:
                 return mover(host, buffer, layout.element.dtype, work, [np.empty(size, np.uint8)])
             with self._stages() as stages:
@@ -195,47 +180,3 @@ class Channel:
                 ]
                 return stage
         return np.empty(_CHUNK_BYTES, np.uint8)
-
-
-def _few_plain_bytes(host: Host, layout: Strided) -> Host | None:
-    """`host`'s memory, if it is small and already just what the device holds."""
-    strides = tuple(stride * host.itemsize for stride in layout.strides)
-    alike = (host.dtype, host.strides) == (layout.element.dtype, strides)
-    if alike and host.flags.forc and 0 < host.nbytes < 3 * _BYTES_A_THREAD:
-        return host.ravel("K").view(np.uint8)
-    return None
-
-
-def _runs(start: int, stop: int) -> _Work:
-    """Chunks of plain bytes."""
-    sizes = ((at, min(_CHUNK_BYTES, stop - at)) for at in range(start, stop, _CHUNK_BYTES))
-    return [_Chunk((slice(at, at + size),), (size,), (1,), at, size) for at, size in sizes]
-
-
-@lru_cache(maxsize=256)
-def _padded(shape: tuple[int, ...], element: Element) -> Strided:
-    *outer, columns = shape
-    pitch = round_up(columns, ALIGNMENT // element.size) if columns > 64 else columns
-    return Strided(element, shape, Strided.contiguous(element, (*outer, pitch)).strides)
-
-
-@lru_cache(maxsize=64)
-def _chunks(layout: Strided) -> _Work:
-    size = layout.element.size
-    most = _CHUNK_BYTES if layout.bytes >= 2 * _BYTES_A_THREAD else _CHUNK_BYTES // 2
-    # A chunk is a range along the first axis whose steps fit.
-    axis = next(i for i, stride in enumerate(layout.strides) if stride * size <= most)
-    count, strides = most // (layout.strides[axis] * size), layout.strides[axis:]
-    chunks = []
-    for outer in np.ndindex(layout.shape[:axis]):
-        for first in range(0, layout.shape[axis], count):
-            shape = (min(count, layout.shape[axis] - first), *layout.shape[axis + 1 :])
-            start = sum(
-                i * stride for i, stride in zip((*outer, first), layout.strides, strict=False)
-            )
-            span = Strided(layout.element, shape, strides).span
-            where = (*outer, slice(first, first + count))
-            chunks.append(
-                _Chunk(where, shape, tuple(size * s for s in strides), size * start, size * span)
-            )
-    return chunks
