@@ -76,7 +76,7 @@ def gpu_steps() -> Iterator[Step]:
     )
 
     shallow = grid([448, 192, 1280], [(1536, 160), (640, 96), (3584, 192)])
-    yield Step(45, "blocked", problems(shallow))
+    yield Step(70, "blocked", problems(shallow, ALL_LAYOUTS[:3]))
 
     crowds = ["5120:32", "1024:96", "240:128", "512:128"]
     yield Step(14, "blocked", problems(crowds, nn) + problems(crowds[:1], nn, half))
