@@ -9,7 +9,7 @@ import pyopencl as cl
 from pyopencl.array import Array
 
 from gemmgen.errors import Cause
-from gemmgen.runtime.driver_errors import translated
+from gemmgen.runtime.driver_errors import await_success, translated
 from gemmgen.runtime.geometry import Strided, make_job
 from gemmgen.runtime.operands import Operands, device_layout, device_view, is_prepared, strided
 from gemmgen.runtime.placement import Placement, Placements
@@ -159,7 +159,7 @@ class InPlace(_Direct):
             forms = None
             if self._weights:
                 buffers[1], forms = b.base_data, b.forms
-            self._product.run((*buffers, None), scalars, overwritten, [], forms).wait()
+            await_success(self._product.run((*buffers, None), scalars, overwritten, [], forms))
         except cl.Error as error:
             raise translated(error, Cause.LAUNCH) from None
         except BaseException:

@@ -16,10 +16,18 @@ _OUT_OF_MEMORY = (
 
 
 def translated(error: cl.Error, cause: Cause, kernel: str | None = None) -> KernelError:
-    code = getattr(error, "code", None)
-    return KernelError(
-        Cause.MEMORY if code in _OUT_OF_MEMORY else cause, printable(str(error)), kernel
-    )
+    return _failure(getattr(error, "code", None), printable(str(error)), cause, kernel)
+
+
+def await_success(launch: cl.Event) -> None:
+    """NVIDIA's wait can return normally for an event that has failed."""
+    try:
+        launch.wait()
+        status = launch.command_execution_status
+    except cl.Error as error:
+        raise translated(error, Cause.LAUNCH) from None
+    if status < 0:
+        raise _failure(status, f"a kernel ended with the status {status}", Cause.LAUNCH, None)
 
 
 @contextmanager
@@ -28,3 +36,7 @@ def failing_as(cause: Cause, kernel: str | None = None) -> Iterator[None]:
         yield
     except cl.Error as error:
         raise translated(error, cause, kernel) from None
+
+
+def _failure(code: int | None, text: str, cause: Cause, kernel: str | None) -> KernelError:
+    return KernelError(Cause.MEMORY if code in _OUT_OF_MEMORY else cause, text, kernel)

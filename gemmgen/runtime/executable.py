@@ -2,6 +2,7 @@
 
 import itertools
 import secrets
+import struct
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any, NamedTuple
@@ -25,6 +26,7 @@ Scalars = tuple[int, int, int, int, Any, Any]  # In the order of SCALAR_SLOTS.
 Repeater = Callable[[list[cl.Event] | None], cl.Event | None]
 
 _tickets = itertools.count(secrets.randbits(62))
+_as_ulong = struct.Struct("=Q").pack
 
 
 class _Step(NamedTuple):
@@ -54,9 +56,9 @@ class Executable:
         self.constants = (
             Executable(programs, schedule.constants, job) if schedule.constants else None
         )
-        self.ticket = np.uint64(0)  # The last call's.
+        self.ticket = 0  # The last call's.
         self.lease: object = None  # Of the last call's workspace.
-        self._ticketed = any(step.ticket is not None for step in self._steps)
+        self._ticketed = [(x.kernel, x.ticket) for x in self._steps if x.ticket is not None]
 
     @cached_property
     def identity(self) -> str:
@@ -131,10 +133,10 @@ class Executable:
         self._scalars = scalars
 
     def _set_ticket(self) -> None:
-        self.ticket = ticket = np.uint64(next(_tickets))
-        for step in self._steps:
-            if step.ticket is not None:
-                _set_value(step.kernel, step.ticket, ticket)
+        self.ticket = next(_tickets)
+        ticket = _as_ulong(self.ticket)
+        for kernel, position in self._ticketed:
+            _set_value(kernel, position, ticket)
 
 
 def _prepare(programs: Programs, launch: Launch) -> _Step:

@@ -11,7 +11,7 @@ import pyopencl as cl
 from gemmgen.elements import Element
 from gemmgen.errors import Cause, KernelError, OptionError
 from gemmgen.families.job import ALIGNMENT, NARROW_INDEX_LIMIT, Job, Matrix
-from gemmgen.runtime.driver_errors import failing_as
+from gemmgen.runtime.driver_errors import await_success, failing_as
 from gemmgen.runtime.executable import BUFFER_SLOTS, Buffers, Executable, Repeater, Scalars
 from gemmgen.runtime.request import Request
 from gemmgen.store.lookup import Choice
@@ -143,7 +143,7 @@ class Product:
             queue, flag = self._session.side_queue, np.zeros(1, np.uint64)
             with self._session.preparing, failing_as(Cause.MEMORY):
                 form = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, passes.workspace_bytes)
-                passes.enqueue(queue, (*buffers[:4], form), scalars, None).wait()
+                await_success(passes.enqueue(queue, (*buffers[:4], form), scalars, None))
                 cl.enqueue_copy(queue, flag, form)
                 raised = passes.schedule.guarded and flag[0] == passes.ticket
                 forms[passes.identity] = None if raised else form

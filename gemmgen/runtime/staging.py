@@ -8,9 +8,9 @@ import pyopencl as cl
 from pyopencl.array import Array
 
 from gemmgen.device.limits import Limits
-from gemmgen.errors import Cause, DeviceError
+from gemmgen.errors import DeviceError
 from gemmgen.recent import Recent
-from gemmgen.runtime.driver_errors import failing_as
+from gemmgen.runtime.driver_errors import await_success
 from gemmgen.runtime.geometry import Strided
 from gemmgen.runtime.operands import device_view
 from gemmgen.runtime.transfers import Channel, Load
@@ -69,8 +69,7 @@ class Staging:
 
     def read_back(self, load: Load, done: cl.Event) -> None:
         """If the kernel fails, the host array is untouched."""
-        with failing_as(Cause.LAUNCH):
-            done.wait()
+        await_success(done)
         try:
             self.down.download(load, done)
         except cl.Error as error:  # Part of it may have arrived, so there is no retry.

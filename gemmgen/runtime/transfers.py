@@ -13,6 +13,7 @@ import pyopencl as cl
 from gemmgen.arithmetic import ceil_div
 from gemmgen.device.limits import KIB, Limits
 from gemmgen.runtime.chunks import Work, chunks_of, plain_bytes, runs
+from gemmgen.runtime.driver_errors import await_success
 from gemmgen.runtime.geometry import Strided
 from gemmgen.runtime.operands import Host
 
@@ -65,10 +66,10 @@ class Channel:
         host, buffer, layout = load
         data = plain_bytes(host, layout)
         if data is None or not 0 < data.size < _MOST_SHARED_BYTES:
-            ready.wait()
+            await_success(ready)
             self._move(self._fetch, host, buffer, layout)
         elif data.size < _CHUNK_BYTES:
-            ready.wait()
+            await_success(ready)
             cl.enqueue_copy(self._queue, data, buffer)
         else:
             # The driver's thread wakes while the kernel runs.
@@ -76,7 +77,7 @@ class Channel:
             ours = runs(data.size // 2, data.size, _CHUNK_BYTES // 2)
             try:
                 with self._stages() as stages:
-                    ready.wait()
+                    await_success(ready)
                     self._fetch(data, buffer, data.dtype, ours, stages)
             finally:
                 copied.wait()
