@@ -19,7 +19,10 @@ PRODUCTS = """
         a = np.asarray(rng.integers(-3, 4, (m, k)), dtype, order="CF"[i % 2])
         b = np.asarray(rng.integers(-3, 4, (k, n)), dtype, order="CF"[i // 2 % 2])
         x, y = gemmgen.to_device(a), gemmgen.to_device(b)
-        result = gemmgen.matmul(x[::-1, ::-1] if i % 7 == 6 else x, y, profile=profile or None)
+        x = x[::-1, ::-1] if i % 7 == 6 else x
+        result = gemmgen.matmul(x, y, profile=profile or None)
+        for _ in range(3 * ("split_k=2" in profile)):  # The last takes the short cut.
+            gemmgen.matmul(x, y, result, profile=profile)
         assert np.array_equal(result.get(), (a[::-1, ::-1] if i % 7 == 6 else a) @ b)
     print(gemmgen.queue().device.name)
 """
@@ -50,6 +53,10 @@ def test_sampled_profiles_leave_an_empty_log(tmp_path):
 def test_dot_products_leave_an_empty_log(tmp_path):
     dots = "blocked:items_m=1,items_n=2,items_k=2,tile_m=2,vector=4,a_local=0,b_local=0"
     under_oclgrind(tmp_path, [dots] * 19)  # The last is NT, with odd sizes.
+
+
+def test_repeated_calls_leave_an_empty_log(tmp_path):
+    under_oclgrind(tmp_path, ["blocked:items_m=4,items_n=3,block_k=4,split_k=2"] * 2)
 
 
 def test_tight_limits_are_kept(tmp_path):

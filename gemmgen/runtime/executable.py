@@ -15,6 +15,7 @@ from gemmgen.families.job import Job
 from gemmgen.families.launch import Launch, Schedule
 from gemmgen.runtime import disk_cache
 from gemmgen.runtime.driver_errors import failing_as, translated
+from gemmgen.runtime.eventless import eventless_launch
 from gemmgen.runtime.programs import Programs
 
 BUFFER_SLOTS = ("a", "b", "c", "bias", "prepared", "workspace")
@@ -101,7 +102,13 @@ class Executable:
         if self._flushes:
             return None
         name = object()
-        launches = [partial(cl.enqueue_nd_range_kernel, queue, *x[:3], None) for x in self._steps]
+        *earlier, last = (
+            partial(cl.enqueue_nd_range_kernel, queue, *step[:3], None) for step in self._steps
+        )
+        leading = [
+            (launch, eventless_launch(queue, *step[:3]))
+            for launch, step in zip(earlier, self._steps, strict=False)
+        ]
         arguments = [
             partial(step.kernel.set_arg, position, buffers[slot])
             for step in self._steps
@@ -119,9 +126,11 @@ class Executable:
                 self._holder = name
             if self._ticketed:
                 self._set_ticket()
-            for launch in launches:
-                event, wait_for = launch(wait_for), None
-            return event
+            for launch, quick_launch in leading:
+                if wait_for or quick_launch():
+                    launch(wait_for)
+                    wait_for = None
+            return last(wait_for)
 
         return again
 
