@@ -159,7 +159,7 @@ def _initialiser(argument: Argument) -> str:
         return f"GEMMGEN_{kind}_({_FIELDS[argument.name]})"
     # One product, whose temporaries each have a buffer of their own.
     unused = "batch_stride" in argument.name or argument.name == "scratch_offset"
-    return f"GEMMGEN_CONSTANT_({0 if unused else argument.value})"
+    return f"GEMMGEN_CONSTANT_({0 if unused else argument.value!s})"
 
 
 def _write(folder: Path, files: dict[str, str]) -> list[Path]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from gemmgen.arithmetic import ceil_div
-from gemmgen.elements import FLOAT32, UINT64, Element
+from gemmgen.elements import FLOAT32, UINT64
 from gemmgen.errors import Cause, KernelError
 from gemmgen.families import contract, last_wave
 from gemmgen.families.cost import plan_last_wave
@@ -34,9 +34,9 @@ def add_launch(profile: TensorProfile, job: Job, schedule: Schedule, sharing_war
     slots = wave.blocks * wave.helpers
     groups = min(blocks + slots, units)
 
-    def scratch(name: str, element: Element, count: int) -> list[Argument]:
-        room = replace(schedule.allocate(element, (1,), 1, max(count, 1))[0], batch_strides=())
-        return contract.matrix_arguments(name, room, job.wide, written=True, one_row=True)
+    def scratch(name: str, size: int) -> Argument:
+        room, _ = schedule.allocate(UINT64, (1,), 1, max(size // UINT64.size, 1))
+        return contract.index(f"{name}_offset", room.offset, job.wide)
 
     whole = blocks - wave.blocks
     # With no helpers nothing reads the ticket, so no call needs to set a new one.
@@ -44,11 +44,13 @@ def add_launch(profile: TensorProfile, job: Job, schedule: Schedule, sharing_war
     arguments = [
         *contract.gemm_arguments(job),
         *contract.sizes(blocks=blocks, whole=whole, helpers=wave.helpers, share=wave.share),
-        *scratch("maps", UINT64, groups * MAPS_BYTES // UINT64.size),
-        *scratch("help", FLOAT32, slots * math.prod(profile.block)),
-        *scratch("ready", UINT64, slots * sharing_warps),
+        Argument("__global ulong *restrict", "scratch", slot=schedule.workspace),
+        scratch("maps", groups * MAPS_BYTES),
+        scratch("help", slots * math.prod(profile.block) * FLOAT32.size),
+        scratch("ready", slots * sharing_warps * UINT64.size),
         *([] if job.guard else [ticket]),
     ]
+    arguments, bundled = _bundle_sizes(arguments)
     a, b = profile.tiles(job)
     source = render(
         "hopper/gemm",
@@ -56,6 +58,7 @@ def add_launch(profile: TensorProfile, job: Job, schedule: Schedule, sharing_war
         profile=replace(profile, split_k=1),
         variant=contract.Variant.of(job),
         element=job.element,
+        bundled=bundled,
         a=a,
         b=b,
     )
@@ -63,6 +66,13 @@ def add_launch(profile: TensorProfile, job: Job, schedule: Schedule, sharing_war
     schedule.launches.append(
         Launch(kernel, tuple(arguments), (groups * local_size[0],), local_size)
     )
+
+
+def _bundle_sizes(arguments: list[Argument]) -> tuple[list[Argument], tuple[str, ...]]:
+    """With the constant ints as one struct, and their names: each argument slows the launch."""
+    sizes = {x.name: x.value for x in arguments if isinstance(x.value, np.int32)}
+    struct = Argument("const Sizes", "sizes", np.array([*sizes.values()]).tobytes())
+    return [struct, *(x for x in arguments if x.name not in sizes)], tuple(sizes)
 
 
 def _last_wave(

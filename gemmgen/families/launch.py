@@ -28,7 +28,7 @@ class Argument:
 
     type: str
     name: str
-    value: np.generic | None = None
+    value: np.generic | bytes | None = None
     slot: str | None = None
 
     @property
