@@ -91,7 +91,7 @@ def test_unlike_devices_inherit_nothing(db):
 
 @pytest.mark.parametrize(
     ("plain", "split", "family"),
-    [(400e-6, 200e-6, "hopper"), (210e-6, 200e-6, "blocked"), (25e-6, 15e-6, "blocked")],
+    [(400e-6, 200e-6, "hopper"), (210e-6, 200e-6, "blocked"), (23e-6, 15e-6, "blocked")],
 )
 def test_split_operands_need_a_clear_lead(db, plain, split, family):
     card = described("Card 4", H100)

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pyopencl.array import Array
 
 import gemmgen
+from gemmgen.runtime.geometry import make_job
 
 places = pytest.mark.parametrize("place", [np.asarray, gemmgen.to_device], ids=["host", "device"])
 
@@ -220,3 +221,27 @@ def test_an_operand_that_reaches_past_2_to_the_31_elements(device):
     x = Array(queue, a.shape, a.dtype, data=buffer, strides=(pitch, 2))
     assert_array_equal(gemmgen.matmul(x, b).get(), a @ b)
     assert_array_equal(gemmgen.matmul(x[2:], b).get(), a[2:] @ b)
+
+
+@pytest.mark.parametrize("orders", ["CC", "CF", "FC"])
+@pytest.mark.parametrize("items_k", [1, 2])
+def test_blocks_at_an_edge_write_each_value_once(monkeypatch, orders, items_k):
+    def as_on_a_gpu(*arguments, vectors_need_alignment):
+        return make_job(*arguments, vectors_need_alignment=True)
+
+    monkeypatch.setattr("gemmgen.runtime.direct.make_job", as_on_a_gpu)
+    profile = (
+        f"blocked:items_m=4,items_n=4,items_k={items_k},tile_m=4,tile_n=8,block_k=8,"
+        "vector=4,a_local=1,b_local=1,buffers=2"
+    )
+    a, b = np.asarray(integers(48, 40), order=orders[0]), integers(40, 96)
+    x, y = gemmgen.to_device(a), gemmgen.to_device(np.asarray(b, order=orders[1]))
+    for m, n in [(20, 36), (44, 92), (17, 68), (36, 35), (12, 28)]:
+        c, bias = integers(48, 96), integers(n)
+        out = gemmgen.to_device(c)
+        operands = x[:m], y[:, :n], out[:m, :n]
+        plan = gemmgen.plan(*operands, beta=1, bias=gemmgen.to_device(bias), profile=profile)
+        plan(*operands)
+        assert "overhang" in plan.source
+        c[:m, :n] += a[:m] @ b[:, :n] + bias
+        assert_array_equal(out.get(), c)

@@ -36,6 +36,12 @@ class Route:
         return math.gcd(self.vector, self.tile)
 
     @property
+    def granule(self) -> int:
+        """A block may start at any multiple of this: no vector that it loads or stores is cut."""
+        loaded = 1 if self.k_contiguous else math.gcd(self.vector, self.block)
+        return max(loaded, self.width if self.side == "n" else 1)
+
+    @property
     def local_rows(self) -> int:
         return self.block_k if self.local_row_per_k else self.block
 

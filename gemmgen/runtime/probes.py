@@ -49,6 +49,8 @@ def probes(profile: Profile, job: Job, with_infinity: bool) -> list[Probe]:
     cases = [
         ((2 * block_m + 3, block_n + block_n // 2 + 1, every_stage_twice + 3), 1, "integers"),
         ((9 * block_m + 1, block_n + 2, max(step - 1, 1)), 1, "integers"),
+        # Edges that cut no vector.
+        ((block_m + block_m // 2, block_n + block_n // 2, 3 * step), 1, "integers"),
         ((min(max(block_m - 1, 1), 37), 2 * block_n + 5, 2 * step + 1), 2, "normal"),
     ]
     if with_infinity:
