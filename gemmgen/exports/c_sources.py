@@ -127,7 +127,8 @@ def _entry(
         epilogue=replace(job.epilogue, beta=True),
         wide=False,
     )
-    schedule = make_schedule(profile, job, replace(limits, watchdog=False))
+    # The header launches once, and sets each size as an argument of its own.
+    schedule = make_schedule(profile, job, replace(limits, watchdog=False, nvidia_sm=0))
     gemm, *rest = schedule.launches
     constants = {x.name: int(x.value) for x in gemm.arguments if x.value is not None}
     persistent = "blocks" in constants

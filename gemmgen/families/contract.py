@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gemmgen.arithmetic import ceil_div
+from gemmgen.device.limits import Limits
 from gemmgen.elements import Element
 from gemmgen.families import watchdog
 from gemmgen.families.job import TEMPORARIES, Form, Guard, Job, Matrix
@@ -74,10 +75,16 @@ def add_group_per_block(
     schedule: Schedule, job: Job, profile: Profile, template: str, **context: Hashable
 ) -> None:
     """Launch a work-group for each block, in as many launches as a watchdog calls for."""
-    arguments = gemm_arguments(job)
+    common = gemm_arguments(job)
+
+    def starting_at(block: int) -> tuple[list[Argument], tuple[str, ...]]:
+        return bundle_sizes([*common, *sizes(first_block=block)], schedule.limits)
+
+    arguments, bundled = starting_at(0)
     source = render(
         f"{template}/gemm",
-        [*arguments, *sizes(first_block=0)],
+        arguments,
+        bundled=bundled,
         profile=replace(profile, split_k=1),
         variant=Variant.of(job),
         **context,
@@ -87,8 +94,22 @@ def add_group_per_block(
     at_once = watchdog.blocks_in_a_launch(profile, job.k_part or job.k, schedule.limits)
     for first in range(0, blocks, at_once):
         global_size = (min(at_once, blocks - first) * local_size[0], *local_size[1:])
-        own = (*arguments, *sizes(first_block=first))
+        own = tuple(starting_at(first)[0])
         schedule.launches.append(Launch(kernel, own, global_size, local_size))
+
+
+def bundle_sizes(
+    arguments: list[Argument], limits: Limits
+) -> tuple[list[Argument], tuple[str, ...]]:
+    """With the constant ints as one struct, and their names.
+
+    Each argument slows NVIDIA's launch. Older and other drivers are not trusted with a struct.
+    """
+    if limits.nvidia_sm < 80:
+        return arguments, ()
+    ints = {x.name: x.value for x in arguments if isinstance(x.value, np.int32)}
+    struct = Argument("const Sizes", "sizes", np.array([*ints.values()]).tobytes())
+    return [struct, *(x for x in arguments if x.name not in ints)], tuple(ints)
 
 
 def gemm_arguments(job: Job) -> list[Argument]:

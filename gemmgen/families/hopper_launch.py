@@ -50,7 +50,7 @@ def add_launch(profile: TensorProfile, job: Job, schedule: Schedule, sharing_war
         scratch("ready", slots * sharing_warps * UINT64.size),
         *([] if job.guard else [ticket]),
     ]
-    arguments, bundled = _bundle_sizes(arguments)
+    arguments, bundled = contract.bundle_sizes(arguments, schedule.limits)
     a, b = profile.tiles(job)
     source = render(
         "hopper/gemm",
@@ -66,13 +66,6 @@ def add_launch(profile: TensorProfile, job: Job, schedule: Schedule, sharing_war
     schedule.launches.append(
         Launch(kernel, tuple(arguments), (groups * local_size[0],), local_size)
     )
-
-
-def _bundle_sizes(arguments: list[Argument]) -> tuple[list[Argument], tuple[str, ...]]:
-    """With the constant ints as one struct, and their names: each argument slows the launch."""
-    sizes = {x.name: x.value for x in arguments if isinstance(x.value, np.int32)}
-    struct = Argument("const Sizes", "sizes", np.array([*sizes.values()]).tobytes())
-    return [struct, *(x for x in arguments if x.name not in sizes)], tuple(sizes)
 
 
 def _last_wave(
