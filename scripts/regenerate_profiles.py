@@ -80,7 +80,8 @@ def gpu_steps() -> Iterator[Step]:
 
     few_blocks = ["448x96x3584", "1280x48x1280", "640x192x2304", "5120x48x384", "16x5120x384"]
     few_blocks += [*grid([32, 128], [(2304, 2304)]), "64x640x2304", "192x1280x1280"]
-    yield Step(75, "blocked", problems(few_blocks, ALL_LAYOUTS[:3]))
+    few_blocks += ["2560x37x1792", "896x37x2304", "96x96x3072", "8x96x6144"]
+    yield Step(80, "blocked", problems(few_blocks, ALL_LAYOUTS[:3]))
 
     crowds = ["5120:32", "1024:96", "240:128", "512:128"]
     yield Step(14, "blocked", problems(crowds, nn) + problems(crowds[:1], nn, half))

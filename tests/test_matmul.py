@@ -245,3 +245,14 @@ def test_blocks_at_an_edge_write_each_value_once(monkeypatch, orders, items_k):
         assert "overhang" in plan.source
         c[:m, :n] += a[:m] @ b[:, :n] + bias
         assert_array_equal(out.get(), c)
+
+
+@pytest.mark.parametrize(("dtype", "items_k"), [("f4", 1), ("f4", 4), ("f2", 2), ("c8", 1)])
+def test_no_part_of_k_is_left_from_an_earlier_call(dtype, items_k):
+    profile = f"blocked:items_m=4,items_n=8,items_k={items_k},vector=4,buffers=2,split_k=12"
+    b = integers(400, 100, dtype=dtype)
+    lefts = [integers(2, 70, 400, dtype=dtype, seed=seed) for seed in range(3)]
+    y, xs = gemmgen.to_device(b), [gemmgen.to_device(a) for a in lefts]
+    results = [gemmgen.matmul(x, y, profile=profile) for x in xs * 20]
+    for result, expected in zip(results, [a @ b for a in lefts] * 20, strict=True):
+        assert_array_equal(result.get(), expected)

@@ -14,7 +14,7 @@ from numpy.testing import assert_array_equal
 import gemmgen
 from gemmgen.runtime.session import Session, own_session
 
-SPLIT = "blocked:items_m=2,items_n=2,split_k=3"  # Two launches, with a workspace between them.
+SPLIT = "blocked:items_m=2,items_n=2,split_k=3"  # It needs a workspace.
 
 
 def test_a_plan_takes_new_operands_scalars_and_offsets():

@@ -61,6 +61,17 @@ def test_the_kernels_assemble_and_stay_asynchronous(dtype, text, tmp_path):
         assert "serialized" not in report
 
 
+@pytest.mark.skipif(not (shutil.which("clang") and shutil.which("ptxas")), reason="needs ptxas")
+@pytest.mark.parametrize(
+    ("limits", "parts", "launches"), [(H100, 8, 1), (H100, 64, 2), (GPU, 8, 2)]
+)
+def test_small_parts_are_added_up_without_a_second_launch(limits, parts, launches, tmp_path):
+    profile = Profile.parse(f"blocked:items_m=8,items_n=8,tile_m=4,tile_n=4,split_k={parts}")
+    schedule = make_schedule(profile, job_of(problem_for("float32", profile), "gpu"), limits)
+    assert len(schedule.launches) == launches
+    assert " 0 bytes spill stores" in assemble(ptx_of(schedule.launches[0]), tmp_path)
+
+
 @pytest.mark.parametrize(
     ("text", "dtype", "precision", "limits", "rule"),
     [

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 from gemmgen.arithmetic import floor_power_of_two, powers_of_two
-from gemmgen.device.limits import Limits
+from gemmgen.device.limits import KIB, Limits
 from gemmgen.elements import FLOAT64, Element
+from gemmgen.families import contract
 from gemmgen.families.blocked_routes import Route
-from gemmgen.families.contract import add_group_per_block
 from gemmgen.families.job import Job
-from gemmgen.families.launch import Schedule
+from gemmgen.families.launch import Argument, Schedule
 from gemmgen.families.profile import Profile, Refusal, Space, between, one_of
 from gemmgen.problem import Problem
 
@@ -36,6 +36,8 @@ _SMALL_TILES = (
     (4, 4, 2, 2, 2, 16, 8),
 )
 # These need up to 255 registers, which not every vendor's compiler hands out.
+# One work-group adds up this many bytes of partial sums in the time that a second launch takes.
+_MOST_ADDED_UP_BYTES = 128 * KIB
 _LARGE_TILES = (
     (8, 16, 1, 16, 8, 8, 8),
     (8, 16, 1, 16, 8, 16, 4),
@@ -243,7 +245,25 @@ class Blocked(Profile):
         a, b = self.routes
         a = replace(a, k_contiguous=job.a.order == "N")
         b = replace(b, k_contiguous=job.b.order == "T")
-        add_group_per_block(schedule, job, self, "blocked", a=a, b=b)
+        extra = self._room_for_parts(job, schedule) if job.adds_up else []
+        contract.add_group_per_block(
+            schedule, job, self, "blocked", extra, a=a, b=b, adds_up=job.adds_up
+        )
+
+    def leaves_parts(self, element: Element, limits: Limits) -> bool:
+        sums = self.split_k * math.prod(self.block) * element.accumulator.size
+        return self.split_k > 1 and (limits.nvidia_sm < 80 or sums > _MOST_ADDED_UP_BYTES)
+
+    def _room_for_parts(self, job: Job, schedule: Schedule) -> list[Argument]:
+        blocks = contract.block_count(job, *self.block)
+        room, _ = schedule.allocate(
+            job.element.accumulator, (1,), 1, blocks * math.prod(self.block)
+        )
+        return [
+            Argument("__global real *", "partial", slot=room.buffer),
+            contract.index("partial_offset", room.offset, job.wide),
+            Argument("__global uint *", "counter", slot="counter", count=blocks // job.parts),
+        ]
 
 
 def ladder() -> Iterator[Blocked]:

@@ -3,7 +3,7 @@
 templates/shared/contract.cl.j2 is the other half.
 """
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -72,10 +72,16 @@ def block_count(job: Job, block_m: int, block_n: int) -> int:
 
 
 def add_group_per_block(
-    schedule: Schedule, job: Job, profile: Profile, template: str, **context: Hashable
+    schedule: Schedule,
+    job: Job,
+    profile: Profile,
+    template: str,
+    extra: Iterable[Argument] = (),
+    /,
+    **context: Hashable,
 ) -> None:
     """Launch a work-group for each block, in as many launches as a watchdog calls for."""
-    common = gemm_arguments(job)
+    common = [*gemm_arguments(job), *extra]
 
     def starting_at(block: int) -> tuple[list[Argument], tuple[str, ...]]:
         return bundle_sizes([*common, *sizes(first_block=block)], schedule.limits)

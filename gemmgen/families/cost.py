@@ -55,7 +55,7 @@ def cost(profile: Profile, problem: Problem, limits: Limits) -> float:
     total += sum(_LAUNCH + _BYTE * size / units for size in passes)
     if profile.split_k > 1:
         total += _LAUNCH + _PARTIAL_SUM * parts * shape.batch * shape.m * shape.n / units
-    launches = 1 + len(passes) + (profile.split_k > 1)
+    launches = 1 + len(passes) + profile.leaves_parts(element, limits)
     return float((total**3 + (launches * _ENQUEUE) ** 3) ** (1 / 3))
 
 

@@ -120,6 +120,7 @@ class Job:
     parts: int = 1
     k_part: int = 0
     part_stride: int = 0
+    adds_up: bool = False  # Instead, the kernel adds the parts up itself, into the one C.
     guard: Guard | None = None
 
     @property

@@ -30,6 +30,7 @@ class Argument:
     name: str
     value: np.generic | bytes | None = None
     slot: str | None = None
+    count: int = 1  # Of counters, for the slot "counter".
 
     @property
     def declaration(self) -> str:

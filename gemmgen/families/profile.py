@@ -145,6 +145,10 @@ class Profile(ABC):
         """How much of `k` each part of the split takes, in whole turns of the main loop."""
         return round_up(ceil_div(k, self.split_k), self.k_step(element))
 
+    def leaves_parts(self, element: Element, limits: Limits) -> bool:
+        """Whether it takes another launch to add up the parts of k."""
+        return self.split_k > 1
+
     def own_refusals(self, problem: Problem, limits: Limits) -> Iterator[Refusal]:
         """The family's rules, beyond those in rules.py."""
         return iter(())

@@ -85,11 +85,13 @@ def _readable(job: Job, schedule: Schedule, matrix: Matrix, shape: tuple[int, in
 
 def _multiply(profile: Profile, job: Job, schedule: Schedule, apart: bool = False) -> Job | None:
     """Returns the job that leaves partial sums, unless the kernel writes C itself."""
-    if profile.split_k == 1 and job.c.order == "N" and not apart:
-        profile.add_launches(job, schedule)
-        return None
     k_part = profile.k_part(job.k, job.element)
     parts = ceil_div(job.k, k_part)
+    if job.c.order == "N" and not apart and not profile.leaves_parts(job.element, schedule.limits):
+        if profile.split_k > 1:
+            job = replace(job, parts=parts, k_part=k_part, adds_up=True)
+        profile.add_launches(job, schedule)
+        return None
     sums, stride = schedule.allocate(job.element.accumulator, job.batch, job.m, job.n, parts)
     epilogue = Epilogue(scales=job.epilogue.scales)
     partial = replace(

@@ -154,7 +154,7 @@ def _prepare(programs: Programs, launch: Launch) -> _Step:
     with failing_as(Cause.LAUNCH, launch.kernel.name):
         for position, argument in enumerate(launch.arguments):
             if argument.slot == "counter":
-                kernel.set_arg(position, counter := programs.zeroed_counter())
+                kernel.set_arg(position, counter := programs.zeroed_counters(argument.count))
             elif argument.slot:
                 slots[position] = argument.slot
             else:

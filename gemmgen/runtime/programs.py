@@ -48,10 +48,10 @@ class Programs:
         with failing_as(Cause.BUILD, kernel.name):
             return cl.Kernel(program, kernel.name)
 
-    def zeroed_counter(self) -> cl.Buffer:
-        """For a kernel that hands out work with it, and leaves it at zero again."""
+    def zeroed_counters(self, count: int) -> cl.Buffer:
+        """For a kernel that leaves them at zero again."""
         flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-        return cl.Buffer(self._context, flags, hostbuf=np.zeros(1, np.uint32))
+        return cl.Buffer(self._context, flags, hostbuf=np.zeros(count, np.uint32))
 
     def save(self, kernel: Kernel) -> None:
         program = self._built.get(kernel)

@@ -90,6 +90,7 @@ class Catalogue:
     def _ranked(
         self, group: list[tuple[Winner, Path]], problem: Problem, exact_first: bool
     ) -> Iterator[_Estimate]:
+        limits = self.device.limits
         if exact_first:
             files = [file.path for file in self._files]
             exact = [
@@ -97,14 +98,16 @@ class Catalogue:
                 for winner, path in group
                 if winner.problem == problem
             ]
-            yield from sorted(_quickest_first(exact, problem), key=lambda x: files.index(x.path))
+            yield from sorted(
+                _quickest_first(exact, problem, limits), key=lambda x: files.index(x.path)
+            )
         group.sort(key=lambda entry: _doublings(entry[0].problem, problem))
         families: dict[str, list[_Estimate]] = {}
         for winner, path in group:
             neighbours = families.setdefault(winner.profile.family, [])
             if len(neighbours) < _NEIGHBOURS:
                 neighbours.append(self._carried_over(winner, path, problem))
-        yield from _quickest_first([x for each in families.values() for x in each], problem)
+        yield from _quickest_first([x for each in families.values() for x in each], problem, limits)
 
     def _carried_over(self, winner: Winner, path: Path, problem: Problem) -> _Estimate:
         """The time that `winner` should take on `problem`, with the best split of k."""
@@ -121,7 +124,9 @@ class Catalogue:
         return _Estimate(profile, path, time, doubt)
 
 
-def _quickest_first(estimates: list[_Estimate], problem: Problem) -> list[_Estimate]:
+def _quickest_first(
+    estimates: list[_Estimate], problem: Problem, limits: Limits
+) -> list[_Estimate]:
     """A busy host is slow to launch, which counts against short products that launch often.
 
     Split operands must never lose to plain arithmetic, so they need a clear lead even on such a
@@ -130,7 +135,7 @@ def _quickest_first(estimates: list[_Estimate], problem: Problem) -> list[_Estim
     element = problem.element
 
     def likely(x: _Estimate) -> float:
-        if x.profile.split_k == 1:
+        if not x.profile.leaves_parts(element, limits):
             return x.time * x.doubt
         on_busy_host = max(x.time, 2 * _SLOW_LAUNCH_SECONDS)
         return (x.time + on_busy_host) / 2 * x.doubt
@@ -141,7 +146,7 @@ def _quickest_first(estimates: list[_Estimate], problem: Problem) -> list[_Estim
     def cautious(x: _Estimate) -> float:
         if not x.profile.needs_fallback(element):
             return likely(x)
-        adds_up = any(profile and profile.split_k > 1 for profile in (x.profile, plain))
+        adds_up = any(each and each.leaves_parts(element, limits) for each in (x.profile, plain))
         launches = 1 + len(x.profile.passes(problem)) + adds_up
         return max(x.time * _SPLIT_MARGIN, launches * _SLOW_LAUNCH_SECONDS) * x.doubt
 
