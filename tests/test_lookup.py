@@ -105,6 +105,6 @@ def test_split_operands_need_a_clear_lead(db, plain, split, family):
 @pytest.mark.parametrize(("seconds", "family"), [(20e-6, "mma"), (200e-6, "blocked")])
 def test_a_second_launch_counts_against_a_short_product(db, seconds, family):
     card, problem = described("Card 4", H100), Problem(Shape(64, 64, 2048), FLOAT16)
-    for profile, share in (("blocked:split_k=16", 0.95), ("mma:", 1)):
+    for profile, share in (("blocked:items_m=32,items_n=32,split_k=4", 0.95), ("mma:", 1)):
         store(db, card, profile, str(problem.shape), share * seconds, FLOAT16)
     assert Ladder(Catalogue(card, db)).first(problem).profile.family == family
