@@ -1,6 +1,7 @@
 """The mma and hopper families. What needs a GPU skips without one."""
 
 import shutil
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
@@ -63,7 +64,8 @@ def test_the_kernels_assemble_and_stay_asynchronous(dtype, text, tmp_path):
 
 @pytest.mark.skipif(not (shutil.which("clang") and shutil.which("ptxas")), reason="needs ptxas")
 @pytest.mark.parametrize(
-    ("limits", "parts", "launches"), [(H100, 8, 1), (H100, 64, 2), (GPU, 8, 2)]
+    ("limits", "parts", "launches"),
+    [(H100, 8, 1), (H100, 64, 2), (GPU, 8, 2), (replace(H100, watchdog=True), 8, 2)],
 )
 def test_small_parts_are_added_up_without_a_second_launch(limits, parts, launches, tmp_path):
     profile = Profile.parse(f"blocked:items_m=8,items_n=8,tile_m=4,tile_n=4,split_k={parts}")

@@ -18,6 +18,8 @@ from gemmgen.problem import Problem
 
 # Larger work-groups leave too few registers for a useful tile.
 MOST_USEFUL_ITEMS = 512
+# One work-group adds up this many bytes of partial sums in the time that a second launch takes.
+_MOST_ADDED_UP_BYTES = 128 * KIB
 
 # First guesses for a GPU: work-items along m, n and k; the tile; block_k and unroll_k.
 _SMALL_TILES = (
@@ -36,8 +38,6 @@ _SMALL_TILES = (
     (4, 4, 2, 2, 2, 16, 8),
 )
 # These need up to 255 registers, which not every vendor's compiler hands out.
-# One work-group adds up this many bytes of partial sums in the time that a second launch takes.
-_MOST_ADDED_UP_BYTES = 128 * KIB
 _LARGE_TILES = (
     (8, 16, 1, 16, 8, 8, 8),
     (8, 16, 1, 16, 8, 16, 4),
@@ -252,7 +252,9 @@ class Blocked(Profile):
 
     def leaves_parts(self, element: Element, limits: Limits) -> bool:
         sums = self.split_k * math.prod(self.block) * element.accumulator.size
-        return self.split_k > 1 and (limits.nvidia_sm < 80 or sums > _MOST_ADDED_UP_BYTES)
+        # Under a watchdog, a block's parts may be in different launches.
+        able = limits.nvidia_sm >= 80 and not limits.watchdog
+        return self.split_k > 1 and not (able and sums <= _MOST_ADDED_UP_BYTES)
 
     def _room_for_parts(self, job: Job, schedule: Schedule) -> list[Argument]:
         blocks = contract.block_count(job, *self.block)
