@@ -13,7 +13,6 @@ from gemmgen.runtime.operands import Host
 
 
 class Lane(NamedTuple):
-    # If threads share a queue, NVIDIA's driver spins for 0.2 s afterwards, and slows every launch.
     queue: cl.CommandQueue
     stages: Sequence[Host]
 

@@ -40,7 +40,10 @@ class Channel:
 
     def __init__(self, context: cl.Context, handle: cl.Device, limits: Limits) -> None:
         self._queue = cl.CommandQueue(context, handle)
-        self._drivers_queue = cl.CommandQueue(context, handle)
+        # OpenCL leaves it undefined for two queues to write to one buffer at once, even apart.
+        # NVIDIA's driver allows it, and spins for 0.2 s after threads have shared a queue.
+        self._queues_share_buffers = limits.nvidia_sm and len(context.devices) == 1
+        self._drivers_queue = self._another_queue()
         # OpenCL 1.0's calls are not thread-safe.
         self._count = min(_MOST_THREADS, os.cpu_count() or 1) if limits.opencl > (1, 0) else 1
         self._threads = ThreadPoolExecutor(self._count, "gemmgen-copy")
@@ -101,12 +104,16 @@ class Channel:
         queue.flush()
         return event
 
+    def _another_queue(self) -> cl.CommandQueue:
+        own = self._queue
+        return cl.CommandQueue(own.context, own.device) if self._queues_share_buffers else own
+
     @contextmanager
     def _lane(self) -> Iterator[Lane]:
         try:
             lane = self._spare.pop()
         except IndexError:
-            queue = cl.CommandQueue(self._queue.context, self._queue.device)
+            queue = self._another_queue()
             lane = Lane(queue, [new_stage(queue, _CHUNK_BYTES, self._pins) for _ in range(2)])
         yield lane
         self._spare.append(lane)  # Not after a failure: a copy may still be under way.
