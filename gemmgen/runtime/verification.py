@@ -12,7 +12,7 @@ from gemmgen.families.job import Job
 from gemmgen.families.launch import Schedule
 from gemmgen.families.profile import Profile
 from gemmgen.runtime import reference
-from gemmgen.runtime.driver_errors import failing_as
+from gemmgen.runtime.driver_errors import await_success, failing_as
 from gemmgen.runtime.executable import BUFFER_SLOTS, Executable
 from gemmgen.runtime.probes import Probe, probes
 from gemmgen.runtime.programs import Programs
@@ -57,7 +57,7 @@ def _run(queue: cl.CommandQueue, executable: Executable, probe: Probe) -> NDArra
         slots = [buffers.get(name) for name in BUFFER_SLOTS]
         # Some drivers report a failed launch only through its event.
         for each in filter(None, (executable.constants, executable)):
-            each.enqueue(queue, slots, (a, b, c, bias, *_scalars(probe.job)), None).wait()
+            await_success(each.enqueue(queue, slots, (a, b, c, bias, *_scalars(probe.job)), None))
         cl.enqueue_copy(queue, result.view(np.uint8), buffers["c"])
     return result
 

@@ -12,7 +12,7 @@ from gemmgen.errors import Cause
 from gemmgen.families.profile import Profile
 from gemmgen.problem import Problem
 from gemmgen.recent import Recent
-from gemmgen.runtime.driver_errors import failing_as
+from gemmgen.runtime.driver_errors import await_success, failing_as
 from gemmgen.runtime.executable import Executable, Repeater
 from gemmgen.runtime.gates import IsolatedGates
 from gemmgen.runtime.geometry import job_of
@@ -116,7 +116,7 @@ def _measure(
         last[:] = [event]
 
     def wait() -> None:
-        last[0].wait()
+        await_success(last[0])
 
     workload.poison()
     with failing_as(Cause.LAUNCH):
