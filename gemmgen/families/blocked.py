@@ -19,7 +19,7 @@ from gemmgen.problem import Problem
 # Larger work-groups leave too few registers for a useful tile.
 MOST_USEFUL_ITEMS = 512
 # One work-group adds up this many bytes of partial sums in the time that a second launch takes.
-_MOST_ADDED_UP_BYTES = 128 * KIB
+_MOST_ADDED_UP_BYTES = 192 * KIB
 
 # First guesses for a GPU: work-items along m, n and k; the tile; block_k and unroll_k.
 _SMALL_TILES = (
@@ -243,8 +243,9 @@ class Blocked(Profile):
 
     def add_launches(self, job: Job, schedule: Schedule) -> None:
         a, b = self.routes
-        a = replace(a, k_contiguous=job.a.order == "N")
-        b = replace(b, k_contiguous=job.b.order == "T")
+        clamps = job.element != FLOAT64  # Whose kernels have no registers to spare.
+        a = replace(a, k_contiguous=job.a.order == "N", aligned=job.a.aligned, clamps=clamps)
+        b = replace(b, k_contiguous=job.b.order == "T", aligned=job.b.aligned, clamps=clamps)
         extra = self._room_for_parts(job, schedule) if job.adds_up else []
         contract.add_group_per_block(
             schedule, job, self, "blocked", extra, a=a, b=b, adds_up=job.adds_up
@@ -255,6 +256,13 @@ class Blocked(Profile):
         # Under a watchdog, a block's parts may be in different launches.
         able = limits.nvidia_sm >= 80 and not limits.watchdog
         return self.split_k > 1 and not (able and sums <= _MOST_ADDED_UP_BYTES)
+
+    @property
+    def runs_added_together(self) -> int:
+        """Of the block's runs whose parts one work-item adds up."""
+        runs = math.prod(self.block) // self.routes[1].width
+        each, rest = divmod(runs, math.prod(self.local_size))
+        return 1 if rest else math.gcd(each, 4)
 
     def _room_for_parts(self, job: Job, schedule: Schedule) -> list[Argument]:
         blocks = contract.block_count(job, *self.block)

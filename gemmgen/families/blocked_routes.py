@@ -25,6 +25,8 @@ class Route:
     local_row_per_k: bool
     pad: int
     k_contiguous: bool = False
+    aligned: bool = False
+    clamps: bool = False  # Addresses past the side's edge, instead of clipping the values.
 
     @property
     def block(self) -> int:
@@ -34,12 +36,6 @@ class Route:
     def width(self) -> int:
         """Neighbouring values of the tile, which one read can fetch."""
         return math.gcd(self.vector, self.tile)
-
-    @property
-    def granule(self) -> int:
-        """A block may start at any multiple of this: no vector that it loads or stores is cut."""
-        loaded = 1 if self.k_contiguous else math.gcd(self.vector, self.block)
-        return max(loaded, self.width if self.side == "n" else 1)
 
     @property
     def local_rows(self) -> int:
@@ -67,6 +63,16 @@ class Route:
     @property
     def copy_width(self) -> int:
         return math.gcd(self.vector, self.line)
+
+    @property
+    def clamped_width(self) -> int:
+        """Along the side. Unaligned values load one at a time, so each can be clamped."""
+        return self.copy_width if self.aligned and not self.k_contiguous else 1
+
+    @property
+    def uncut_side(self) -> int:
+        """A fetch needs no clipping if the block has a multiple of this many values of its side."""
+        return self.clamped_width if self.clamps else self.block
 
     @property
     def across(self) -> int:

@@ -120,12 +120,11 @@ void gemm_blocked(
     __local real a_block[1][16][33] __attribute__((aligned(16)));
 
     const Block block = locate(first_block + get_group_id(0), m, n, k, k_part, parts, BLOCK_M, BLOCK_N);
-    const int top = block.row, left = block.column;
-    const int m_left = m - top, n_left = n - left;
+    const int m_left = m - block.row, n_left = n - block.column;
     a += a_offset + block.batch * a_batch_stride0;
-    a += top * a_row_stride + block.k_first;
+    a += block.row * a_row_stride + block.k_first;
     b += b_offset + block.batch * b_batch_stride0;
-    b += left + block.k_first * b_row_stride;
+    b += block.column + block.k_first * b_row_stride;
 
     const uint id = get_local_id(1) * ITEMS_N + get_local_id(0);
     const int item_m = get_local_id(1), item_n = get_local_id(0);
@@ -188,7 +187,7 @@ void gemm_blocked(
         #pragma unroll
         for (int j = 0; j < RUNS_N; j++) {
             const int run = j * ITEMS_N + item_n;
-            write1(&out, sum[i][j], top + row, left + run * WIDTH_N);
+            write1(&out, sum[i][j], block.row + row, block.column + run * WIDTH_N);
         }
     }
 }
