@@ -185,6 +185,10 @@ class Blocked(Profile):
         return element.size * sum(x.block if x.local else items * x.tile for x in self.routes)
 
     @property
+    def k_slices(self) -> int:
+        return self.items_k
+
+    @property
     def pipeline_depth(self) -> int:
         return self.buffers
 

@@ -11,22 +11,24 @@ from gemmgen.families.profile import Profile
 from gemmgen.problem import Problem
 
 # All costs are in float32 multiply-adds of one compute unit; a million is about 4 µs on a GPU.
-# These and the families' own are a least-squares fit to timings on an H100, good to about 12%.
-_LAUNCH = 1_100_000
-_ENQUEUE = 1_700_000  # The host cannot launch faster.
-_STORE = 9
-_BYTE = 13  # To or from main memory.
-_PARTIAL_SUM = 40  # Written, then read back.
+# These and the families' own are a least-squares fit to timings on an H100, good to about 11%.
+_LAUNCH = 1_160_000
+_ENQUEUE = 1_870_000  # The host cannot launch faster.
+_STORE = 12.6
+_BYTE = 12  # To or from main memory.
+_CACHED_BYTE = 4.4
+_CACHE_BYTES = 165 * KIB  # For each compute unit. Half of this much stays in the cache.
+_PARTIAL_SUM = 32  # Written, then read back.
+_ARRIVAL_LATENCY = 390_000  # For a work-group to learn that it has the last part of its block.
 _HELP_LATENCY = 320_000
-_CACHED_BYTES = 280 * KIB  # What stays in the cache, for each compute unit.
-_UNCACHED_LATENCY = 2.2  # How much longer a turn waits for main memory.
+_HELPERS_SUM = 9
 _REGISTER_BYTES = 256 * KIB
 _RESIDENT_ITEMS = 2048
 _MOST_PARTS = 512
 
 
 def cost(profile: Profile, problem: Problem, limits: Limits) -> float:
-    """The slowest of arithmetic, waiting and main memory, plus each launch's own cost."""
+    """Arithmetic, waiting and memory, which partly overlap, plus each launch's own cost."""
     shape, element, units = problem.shape, problem.element, limits.compute_units
     block_m, block_n = profile.block
     step = profile.k_step(element)
@@ -36,7 +38,7 @@ def cost(profile: Profile, problem: Problem, limits: Limits) -> float:
     turns = ceil_div(blocks, units)
 
     per_block = _per_k(profile, element) * k_part
-    arithmetic = turns * (per_block + _STORE * block_m * block_n)
+    arithmetic = turns * (per_block + _STORE * block_m * block_n * profile.k_slices)
     saved = 0.0
     if profile.shares_last_wave and parts == 1:
         _, remains = plan_last_wave(profile, element, blocks, shape.k, units)
@@ -44,19 +46,25 @@ def cost(profile: Profile, problem: Problem, limits: Limits) -> float:
     waiting = 0.0
     if limits.kind == "gpu":
         rounds = ceil_div(turns, _resident_groups(profile, element, limits))
-        uncached = sum(problem.operand_bytes) > _CACHED_BYTES * units
-        latency = profile.turn_latency * (_UNCACHED_LATENCY if uncached else 1)
-        waiting = rounds * (k_part / step * latency + profile.start_latency)
-    memory = _BYTE * sum(problem.operand_bytes) / units
-    busy = (arithmetic**3 + waiting**3) * (1 - saved) ** 3
-    total = _LAUNCH + float((busy + memory**3) ** (1 / 3))
+        waiting = rounds * (k_part / step * profile.turn_latency + profile.start_latency)
+    busy = math.hypot(arithmetic, waiting) * (1 - saved)
+    total = _LAUNCH + math.hypot(busy, _traffic(sum(problem.operand_bytes) / units))
 
     passes = profile.passes(problem)
     total += sum(_LAUNCH + _BYTE * size / units for size in passes)
+    leaves_parts = profile.leaves_parts(element, limits)
     if profile.split_k > 1:
-        total += _LAUNCH + _PARTIAL_SUM * parts * shape.batch * shape.m * shape.n / units
-    launches = 1 + len(passes) + profile.leaves_parts(element, limits)
-    return float((total**3 + (launches * _ENQUEUE) ** 3) ** (1 / 3))
+        total += _PARTIAL_SUM * parts * shape.batch * shape.m * shape.n / units
+        total += _LAUNCH if leaves_parts else _ARRIVAL_LATENCY + _STORE * parts * block_m * block_n
+    on_host = (1.0 + len(passes) + leaves_parts) * _ENQUEUE
+    # Nearly the larger of the two, but the other still breaks ties.
+    return float((total**8 + on_host**8) ** (1 / 8))
+
+
+def _traffic(size: float) -> float:
+    """Of one compute unit's share of the operands."""
+    cached = 1 / (1 + (size / _CACHE_BYTES) ** 6)
+    return size * (cached * _CACHED_BYTE + (1 - cached) * _BYTE)
 
 
 def plan_last_wave(
@@ -64,8 +72,9 @@ def plan_last_wave(
 ) -> tuple[last_wave.LastWave, float]:
     """How to share the last wave, and the fraction of its time that then remains."""
     step = profile.k_step(element)
-    handover = (_HELP_LATENCY + _STORE * math.prod(profile.block)) / _per_k(profile, element) / step
-    wave, turns = last_wave.quickest(blocks, units, ceil_div(k, step), handover)
+    handover = _HELP_LATENCY + _HELPERS_SUM * math.prod(profile.block)
+    in_turns = handover / _per_k(profile, element) / step
+    wave, turns = last_wave.quickest(blocks, units, ceil_div(k, step), in_turns)
     return wave, turns / ceil_div(k, step)
 
 

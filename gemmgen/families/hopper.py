@@ -34,8 +34,8 @@ class Hopper(TensorProfile):
     shares_last_wave: ClassVar[bool] = True
     peak: ClassVar[float] = 17
     load_cost: ClassVar[float] = 1.3
-    turn_latency: ClassVar[float] = 33_000
-    start_latency: ClassVar[float] = 110_000
+    turn_latency: ClassVar[float] = 10_000
+    start_latency: ClassVar[float] = 57_000
 
     tile_m: int = one_of(64, 128, default=64)
     block_n: int = one_of(64, 128, 192, 256, default=128)

@@ -26,9 +26,9 @@ class Mma(TensorProfile):
     family: ClassVar[str] = "mma"
     rank: ClassVar[int] = 2
     peak: ClassVar[float] = 10
-    load_cost: ClassVar[float] = 2.0
+    load_cost: ClassVar[float] = 1.6
     turn_latency: ClassVar[float] = 32_000
-    start_latency: ClassVar[float] = 340_000
+    start_latency: ClassVar[float] = 390_000
 
     warps_m: int = one_of(1, 2, 4, 8, default=2)
     warps_n: int = one_of(1, 2, 4, 8, default=2)

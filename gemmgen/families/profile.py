@@ -57,9 +57,9 @@ class Profile(ABC):
     shares_last_wave: ClassVar[bool] = False  # See last_wave.py.
     # For the cost model, in multiply-adds: a byte's way into a block, and how long a work-group
     # that is alone waits in each turn of its loop and at its start.
-    load_cost: ClassVar[float] = 3.1
-    turn_latency: ClassVar[float] = 77_000
-    start_latency: ClassVar[float] = 560_000
+    load_cost: ClassVar[float] = 2.2
+    turn_latency: ClassVar[float] = 50_000
+    start_latency: ClassVar[float] = 490_000
 
     split_k: int = between(1, MOST_PARTS, default=1)
 
@@ -163,6 +163,11 @@ class Profile(ABC):
     def speedup(self, element: Element) -> float:
         """The family's peak rate, as a multiple of the device's float32 multiply-adds."""
         return 4 / element.accumulator.size
+
+    @property
+    def k_slices(self) -> int:
+        """How many sums a work-group keeps for each value of its block."""
+        return 1
 
     @property
     def pipeline_depth(self) -> int:

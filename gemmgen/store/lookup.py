@@ -22,7 +22,7 @@ from gemmgen.store.records import Winner
 ORIGINS = ("device", "other platform", "starting point", "architecture", "vendor")
 
 # How much slower a profile is assumed to be for each doubling between its shape and ours.
-_DOUBT_PER_DOUBLING = 0.07
+_DOUBT_PER_DOUBLING = 0.04
 _OTHER_LAYOUT_DOUBLINGS = 1.5
 _NEIGHBOURS = 12
 _SPLIT_MARGIN = 1.1
