@@ -13,6 +13,7 @@
  *   FAULTY_HANG, FAULTY_EXIT, FAULTY_SKIP, FAULTY_POISON, FAULTY_REFUSE
  *                        hang, exit, do nothing, fail from then on, or fail the build, where the
  *                        source has this text
+ *   FAULTY_SLOW          take this many seconds longer to compile
  *   FAULTY_LOG           append a line to this file for each build and each fault
  */
 #define CL_TARGET_OPENCL_VERSION 300
@@ -131,6 +132,8 @@ static cl_int build(cl_program program, cl_uint count, const cl_device_id *devic
 {
     char *source = source_of(program);
     note(refused(program) ? "refused build" : *source ? "compiled" : "loaded");
+    if (*source && getenv("FAULTY_SLOW"))
+        sleep(atoi(getenv("FAULTY_SLOW")));
     free(source);
     return refused(program) ? CL_BUILD_PROGRAM_FAILURE
                             : real->clBuildProgram(program, count, devices, options, done, data);

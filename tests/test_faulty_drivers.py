@@ -131,6 +131,12 @@ def test_tuning_outlasts_candidates_that_hang_exit_or_write_nothing(faulty, db):
     assert command("verify", "--db", db, env=env).returncode == 0
 
 
+def test_a_slow_compiler_is_not_taken_for_a_hang(faulty, db):
+    command(*TUNE, "--budget", 14, "--db", db, env=faulty(name="Mystery 9", slow=4))
+    (winner,) = read(db).winners
+    assert winner.measured
+
+
 def test_a_broken_toolchain_is_explained_and_teaches_nothing(faulty, db):
     env = faulty(name="Mystery 9", refuse="__kernel")
     result = command(*TUNE, "--budget", 1, "--db", db, env=env, check=False)

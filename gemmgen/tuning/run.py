@@ -92,7 +92,13 @@ class Run:
         left = self.hard_end - time.monotonic()
         if left <= 0:
             raise KernelError(Cause.TIMEOUT, "the budget is spent")
-        return worker.call(method, *arguments, timeout=min(timeout, left))
+        try:
+            return worker.call(method, *arguments, timeout=min(timeout, left))
+        except KernelError as error:
+            # Until a build has ended, a hang cannot be told from a slow compiler.
+            if error.cause == Cause.TIMEOUT and not self._build_seconds:
+                self._patience = max(self._patience, 2 * timeout)
+            raise
 
     def build(self, worker: Worker, method: str, profile: Profile, problem: Problem) -> None:
         self.call(worker, "ready", timeout=self.patience)
