@@ -73,6 +73,16 @@ def test_dot_products_speak_only_for_their_own_layout(db, layout, origin):
     assert Ladder(Catalogue(CARD, db)).first(problem).origin == origin
 
 
+@pytest.mark.parametrize(
+    ("pack_b", "rows", "shape"), [(1, 32, "512x768x4096"), (0, 160, "200x4096x4096")]
+)
+def test_a_cpus_thin_winner_leaves_wide_products_alone(db, pack_b, rows, shape):
+    cpu = described("AMD EPYC", replace(GPU, kind="cpu", vector_width=16, compute_units=2))
+    store(db, cpu, f"packed:pack_b={pack_b},unroll_k=2", f"{rows}x4096x1024", rows * 2**23 / 480e9)
+    store(db, cpu, "packed:unroll_k=4", "1024", 2**31 / 500e9)
+    assert Ladder(Catalogue(cpu, db)).first(Problem(Shape.parse(shape))).profile.unroll_k == 4
+
+
 def test_a_starting_point_serves_only_its_own_card(db):
     rv710 = DESCRIBED[0]
     store(db, rv710, "blocked:items_m=4,items_n=4,pad=3", seconds=None)

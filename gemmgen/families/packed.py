@@ -116,6 +116,11 @@ class Packed(Profile):
         if self.dots and problem.layout != "NT":
             yield Refusal("dots", "k contiguous in A and B (NT)", f"layout {problem.layout}")
 
+    def is_outgrown_by(self, problem: Problem) -> bool:
+        """Far-apart rows of an unpacked B push each other out of the cache, for each strip of A."""
+        unpacked = not self.pack_b and problem.layout[1] == "N"
+        return unpacked and problem.shape.m >= 192 and problem.shape.n >= 1024
+
     def simplified(self) -> Self:
         if self.dots:
             return replace(self, pack_a=0, pack_b=0, prefetch=0, block_k=8, unroll_k=1)

@@ -157,6 +157,10 @@ class Profile(ABC):
         """False if its speed in one layout says nothing of its speed in this one."""
         return True
 
+    def is_outgrown_by(self, problem: Problem) -> bool:
+        """Whether it would slow down on a product this large, unseen by the cost model."""
+        return False
+
     def precision(self, element: Element) -> str:
         return "fma"
 

@@ -120,6 +120,11 @@ class Catalogue:
         time = cost(profile, problem, limits)
         if winner.seconds:
             time *= winner.seconds / cost(winner.profile, winner.problem, winner.limits)
+            if limits.kind == "cpu":
+                # The model is a GPU's, and here expects thin winners to speed up past the peak.
+                work = problem.flops / winner.problem.flops
+                cores = limits.compute_units / winner.limits.compute_units
+                time = max(time, winner.seconds * work / cores)
         doubt = 1 + _DOUBT_PER_DOUBLING * _doublings(winner.problem, problem)
         return _Estimate(profile, path, time, doubt)
 
@@ -183,7 +188,7 @@ def _carries_over(winner: Winner, problem: Problem) -> bool:
     profile = winner.profile
     if profile.needs_fallback(problem.element):
         return profile.suits(problem, winner.limits)
-    return profile.suits_layout(problem.layout)
+    return profile.suits_layout(problem.layout) and not profile.is_outgrown_by(problem)
 
 
 def _doublings(first: Problem, second: Problem) -> float:
