@@ -59,9 +59,9 @@ def test_repeated_calls_leave_an_empty_log(tmp_path):
     under_oclgrind(tmp_path, ["blocked:items_m=4,items_n=3,block_k=4,split_k=2"] * 2)
 
 
-def test_blocks_that_move_back_leave_an_empty_log(tmp_path):
+def test_clamped_loads_leave_an_empty_log(tmp_path):
     blocks = "blocked:items_m=4,items_n=3,tile_m=4,tile_n=4,block_k=4,vector=4,buffers=2"
-    under_oclgrind(tmp_path, [f"{blocks},a_local=1,b_local=1"] * 6)
+    under_oclgrind(tmp_path, [f"{blocks},a_local=1,b_local=1"] * 16)
 
 
 def test_tight_limits_are_kept(tmp_path):
