@@ -75,6 +75,10 @@ def gpu_steps() -> Iterator[Step]:
         + problems(grid([2], weights) + grid([1, 4], [narrow]), nn),
     )
 
+    # Rows of B that straddle cache lines favour wider blocks.
+    straddling = grid([1, 2], [(5000, 3000), (10000, 1600), (2500, 5000)])
+    yield Step(32, "blocked", problems([*straddling, "4x5000x3000"], nn))
+
     shallow = grid([448, 192, 1280], [(1536, 160), (640, 96), (3584, 192)])
     yield Step(70, "blocked", problems(shallow, ALL_LAYOUTS[:3]))
 
@@ -104,6 +108,8 @@ def gpu_steps() -> Iterator[Step]:
         problems(wide + thin + thinnest[:5] + small[2:], USUAL_LAYOUTS, half)
         + problems(batches[1:] + crowds, nn, half),
     )
+    few_waves = ["6400x1696x1696", "12288x4608x2304", "5120x576x1792", "1792x4352x1792"]
+    yield Step(32, "hopper", problems([*few_waves, "1792x896x2304"], USUAL_LAYOUTS, half))
 
     anchors = problems(["4096"], nn, half) + problems(["4096"], ALL_LAYOUTS, double)
     yield Step(16, "mma", anchors + problems(["8x5120x5120"], USUAL_LAYOUTS, half))

@@ -6,7 +6,7 @@ import pytest
 from helpers import GPU, H100, described, store
 
 from gemmgen.device.described import DESCRIBED
-from gemmgen.elements import FLOAT16
+from gemmgen.elements import BFLOAT16, FLOAT16
 from gemmgen.problem import Problem, Shape
 from gemmgen.runtime.ladder import Ladder
 from gemmgen.store import files
@@ -50,6 +50,17 @@ def test_an_apps_own_winner_comes_first_for_its_shape(db):
     store(db, CARD, "blocked:pad=2", seconds=5.0)
     store(files.user_file(), CARD, "blocked:pad=3", seconds=1.0)
     assert answer(CARD, db) == ("device", 2)
+
+
+def test_bfloat16_takes_the_float16_winner_until_it_has_its_own(db):
+    def pad():
+        return Ladder(Catalogue(CARD, db)).first(Problem(Shape.parse("256"), BFLOAT16)).profile.pad
+
+    store(db, CARD, "blocked:pad=1", "264", 1.0, FLOAT16)
+    store(db, CARD, "blocked:pad=2", "256", 2.0, FLOAT16)
+    assert pad() == 2
+    store(db, CARD, "blocked:pad=3", "256", 3.0, BFLOAT16)
+    assert pad() == 3
 
 
 def test_a_current_row_beats_an_old_generators(db):

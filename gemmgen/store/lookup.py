@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -95,8 +95,7 @@ class Catalogue:
             files = [file.path for file in self._files]
             exact = [
                 _Estimate(winner.profile, path, winner.seconds or 0, 1)
-                for winner, path in group
-                if winner.problem == problem
+                for winner, path in _tuned_for(problem, group)
             ]
             yield from sorted(
                 _quickest_first(exact, problem, limits), key=lambda x: files.index(x.path)
@@ -127,6 +126,12 @@ class Catalogue:
                 time = max(time, winner.seconds * work / cores)
         doubt = 1 + _DOUBT_PER_DOUBLING * _doublings(winner.problem, problem)
         return _Estimate(profile, path, time, doubt)
+
+
+def _tuned_for(problem: Problem, group: list[tuple[Winner, Path]]) -> list[tuple[Winner, Path]]:
+    """Failing its own winners, float16 takes those of bfloat16, and the other way round."""
+    twins = [x for x in group if replace(x[0].problem, element=problem.element) == problem]
+    return [x for x in twins if x[0].problem == problem] or twins
 
 
 def _quickest_first(
