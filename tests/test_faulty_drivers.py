@@ -39,7 +39,7 @@ def test_a_card_that_overstates_its_work_groups(faulty, driver_log, db, name, li
     driver_log()
 
     result = command(
-        *TUNE, "--device", max(name.split(), key=len), "--budget", 5, "--db", db, env=env
+        *TUNE, "--device", max(name.split(), key=len), "--budget", 10, "--db", db, env=env
     )
     assert "not attached" not in result.stderr
     assert sum(line.startswith("refused") for line in driver_log()) <= 5

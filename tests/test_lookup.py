@@ -76,6 +76,14 @@ def test_the_nearest_shape_answers(db):
     assert answer(CARD, db, "1500x3000x1000") == ("device", 3)
 
 
+def test_a_row_times_a_large_matrix_keeps_enough_loads_under_way(db):
+    card = described("Card 4", replace(H100, compute_units=132))
+    wide = "blocked:items_m=1,items_n=64,items_k=8,tile_m=1,tile_n=1,block_k=64,buffers=2,split_k=4"
+    store(db, card, wide, "1x5000x3000", 27e-6)
+    choice = Ladder(Catalogue(card, db)).first(Problem(Shape.parse("1x7680x1760")))
+    assert choice.profile.split_k > 1
+
+
 @pytest.mark.parametrize(("layout", "origin"), [("NT", "device"), ("NN", "default")])
 def test_dot_products_speak_only_for_their_own_layout(db, layout, origin):
     dots = "blocked:items_m=1,items_n=1,items_k=64,block_k=256,vector=4,a_local=0,b_local=0"

@@ -62,6 +62,7 @@ class Blocked(Profile):
 
     family: ClassVar[str] = "blocked"
     rank: ClassVar[int] = 0
+    uncached_turn: ClassVar[float] = 250_000  # It fetches only one turn ahead.
 
     items_m: int = between(1, 4096, default=8)
     items_n: int = between(1, 4096, default=8)

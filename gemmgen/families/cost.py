@@ -43,12 +43,17 @@ def cost(profile: Profile, problem: Problem, limits: Limits) -> float:
     if profile.shares_last_wave and parts == 1:
         _, remains = plan_last_wave(profile, element, blocks, shape.k, units)
         saved = (1 - remains) * per_block / arithmetic
-    waiting = 0.0
+    operands = sum(problem.operand_bytes) / units
+    uncached = 1 - 1 / (1 + (operands / _CACHE_BYTES) ** 6)
+    waiting = starving = 0.0
     if limits.kind == "gpu":
         rounds = ceil_div(turns, _resident_groups(profile, element, limits))
         waiting = rounds * (k_part / step * profile.turn_latency + profile.start_latency)
+        if shape.m <= block_m or shape.n <= block_n:  # No other block brings the operand in.
+            starving = uncached * rounds * k_part / step * profile.uncached_turn
     busy = math.hypot(arithmetic, waiting) * (1 - saved)
-    total = _LAUNCH + math.hypot(busy, _traffic(sum(problem.operand_bytes) / units))
+    memory = operands * (uncached * _BYTE + (1 - uncached) * _CACHED_BYTE)
+    total = _LAUNCH + max(math.hypot(busy, memory), starving)
 
     passes = profile.passes(problem)
     total += sum(_LAUNCH + _BYTE * size / units for size in passes)
@@ -59,12 +64,6 @@ def cost(profile: Profile, problem: Problem, limits: Limits) -> float:
     on_host = (1.0 + len(passes) + leaves_parts) * _ENQUEUE
     # Nearly the larger of the two, but the other still breaks ties.
     return float((total**8 + on_host**8) ** (1 / 8))
-
-
-def _traffic(size: float) -> float:
-    """Of one compute unit's share of the operands."""
-    cached = 1 / (1 + (size / _CACHE_BYTES) ** 6)
-    return size * (cached * _CACHED_BYTE + (1 - cached) * _BYTE)
 
 
 def plan_last_wave(

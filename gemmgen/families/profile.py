@@ -60,6 +60,7 @@ class Profile(ABC):
     load_cost: ClassVar[float] = 2.2
     turn_latency: ClassVar[float] = 50_000
     start_latency: ClassVar[float] = 490_000
+    uncached_turn: ClassVar[float] = 0  # The least that a turn takes if main memory feeds it.
 
     split_k: int = between(1, MOST_PARTS, default=1)
 
