@@ -242,6 +242,7 @@ def test_aligned_blocks_are_right_at_any_edge(monkeypatch, orders, items_k):
         operands = x[:m], y[:, :n], out[:m, :n]
         plan = gemmgen.plan(*operands, beta=1, bias=gemmgen.to_device(bias), profile=profile)
         plan(*operands)
+        assert "*(const __global float4 *)p" in plan.source  # Only an aligned kernel loads so.
         c[:m, :n] += a[:m] @ b[:, :n] + bias
         assert_array_equal(out.get(), c)
 

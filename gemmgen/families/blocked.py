@@ -11,7 +11,7 @@ from gemmgen.device.limits import KIB, Limits
 from gemmgen.elements import FLOAT64, Element
 from gemmgen.families import contract
 from gemmgen.families.blocked_routes import Route
-from gemmgen.families.job import Job
+from gemmgen.families.job import ALIGNMENT, Job
 from gemmgen.families.launch import Argument, Schedule
 from gemmgen.families.profile import Profile, Refusal, Space, between, one_of
 from gemmgen.problem import Problem
@@ -53,7 +53,6 @@ _LARGE_TILES = (
 # Dot products, for a thin side in the layout NT: work-items along k, and the tile's other side.
 _DOT_TILES = ((128, 4), (64, 4), (64, 8))
 _THIN_SIDE = 8
-_LOAD_BYTES = 16
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -140,7 +139,7 @@ class Blocked(Profile):
 
     @classmethod
     def _dot_products(cls, problem: Problem, limits: Limits) -> Iterator[Self]:
-        m, n, run = problem.shape.m, problem.shape.n, _LOAD_BYTES // problem.element.size
+        m, n, run = problem.shape.m, problem.shape.n, ALIGNMENT // problem.element.size
         direct = cls(items_m=1, items_n=1, vector=run, unroll_k=run, a_local=0, b_local=0, band=8)
         for thin, (items, other) in itertools.product(powers_of_two(1, _THIN_SIDE), _DOT_TILES):
             items_k = min(items, limits.work_items)

@@ -11,7 +11,8 @@ from gemmgen.families.profile import Profile
 from gemmgen.problem import Problem
 
 # All costs are in float32 multiply-adds of one compute unit; a million is about 4 µs on a GPU.
-# These and the families' own are a least-squares fit to timings on an H100, good to about 11%.
+# These and the families' own come from timings on an H100, mostly by least squares, and are
+# good to about 11%.
 _LAUNCH = 1_160_000
 _ENQUEUE = 1_870_000  # The host cannot launch faster.
 _STORE = 12.6
