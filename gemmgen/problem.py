@@ -94,6 +94,12 @@ class Problem:
         shape, size = self.shape, self.shape.batch * self.element.size
         return shape.m * shape.k * size, shape.k * shape.n * size, shape.m * shape.n * size
 
+    @property
+    def pitches(self) -> tuple[int, int]:
+        """The bytes from one stored line to the next, in a dense A and a dense B."""
+        shape, size, (a, b) = self.shape, self.element.size, tuple(self.layout)
+        return (shape.k if a == "N" else shape.m) * size, (shape.n if b == "N" else shape.k) * size
+
     def __str__(self) -> str:
         precision = "" if self.precision == "full" else f" {self.precision}"
         return f"{self.element}{precision} {self.shape} {self.layout}"

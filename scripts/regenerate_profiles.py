@@ -108,8 +108,12 @@ def gpu_steps() -> Iterator[Step]:
         problems(wide + thin + thinnest[:5] + small[2:], USUAL_LAYOUTS, half)
         + problems(batches[1:] + crowds, nn, half),
     )
-    few_waves = ["6400x1696x1696", "12288x4608x2304", "5120x576x1792", "1792x4352x1792"]
-    yield Step(32, "hopper", problems([*few_waves, "1792x896x2304"], USUAL_LAYOUTS, half))
+    few_waves = ["12288x4608x2304", "5120x576x1792", "1792x4352x1792", "1792x896x2304"]
+    yield Step(26, "hopper", problems(few_waves, USUAL_LAYOUTS, half))
+    # The widest blocks win here, and their neighbours need them once rows straddle cache lines.
+    full_waves = [*grid([4096, 16384], [(1024, 3328)]), *grid([1024, 1408], [(4096, 4608)])]
+    full_waves += ["8192x512x3328", "512x8192x2304", "2048x2048x6656", "6400x1728x1728"]
+    yield Step(50, "hopper", problems(full_waves, USUAL_LAYOUTS, half))
 
     anchors = problems(["4096"], nn, half) + problems(["4096"], ALL_LAYOUTS, double)
     yield Step(16, "mma", anchors + problems(["8x5120x5120"], USUAL_LAYOUTS, half))

@@ -84,6 +84,15 @@ def test_a_row_times_a_large_matrix_keeps_enough_loads_under_way(db):
     assert choice.profile.split_k > 1
 
 
+@pytest.mark.parametrize(("k", "columns"), [(2048, 128), (2080, 256)])
+def test_rows_that_straddle_cache_lines_take_the_wider_block(db, k, columns):
+    card = described("Card 4", H100)
+    store(db, card, "hopper:stages=6", "5120x1280x3584", 73e-6, FLOAT16, "NT")
+    store(db, card, "hopper:stages=4,block_n=256", "4096x1024x3328", 41e-6, FLOAT16, "NT")
+    problem = Problem(Shape(5120, 1280, k), FLOAT16, "NT")
+    assert Ladder(Catalogue(card, db)).first(problem).profile.block_n == columns
+
+
 @pytest.mark.parametrize(("layout", "origin"), [("NT", "device"), ("NN", "default")])
 def test_dot_products_speak_only_for_their_own_layout(db, layout, origin):
     dots = "blocked:items_m=1,items_n=1,items_k=64,block_k=256,vector=4,a_local=0,b_local=0"

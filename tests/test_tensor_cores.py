@@ -18,7 +18,7 @@ from gemmgen.elements import float_element
 from gemmgen.families import last_wave
 from gemmgen.families.profile import FAMILIES
 from gemmgen.families.rules import refusals
-from gemmgen.families.scheduling import make_schedule
+from gemmgen.families.scheduling import make_schedule, ways_to_run
 from gemmgen.problem import Problem, Shape
 from gemmgen.runtime.geometry import job_of
 
@@ -72,6 +72,26 @@ def test_small_parts_are_added_up_without_a_second_launch(limits, parts, launche
     schedule = make_schedule(profile, job_of(problem_for("float32", profile), "gpu"), limits)
     assert len(schedule.launches) == launches
     assert " 0 bytes spill stores" in assemble(ptx_of(schedule.launches[0]), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "text", "shape", "layout", "passes"),
+    [
+        ("float16", "hopper:", "3000", "NN", [1, 0]),
+        ("float16", "hopper:", "3000x3000x3008", "NT", [0]),
+        ("float16", "hopper:", "500x7000x7000", "NN", [0]),
+        ("float32", "hopper:mode=tf32", "3004", "NT", [1, 0]),
+        ("float32", "hopper:mode=tf32", "3004", "NN", [1]),
+    ],
+)
+def test_a_much_used_b_is_copied_if_its_rows_start_inside_a_sector(
+    dtype, text, shape, layout, passes
+):
+    profile = Profile.parse(text)
+    problem = problem_for(dtype, profile, shape, layout)
+    ways = ways_to_run(profile, job_of(problem, "gpu"))
+    assert [len(make_schedule(profile, job, H100).launches) - 1 for job in ways] == passes
+    assert len(profile.passes(problem)) == passes[0]
 
 
 @pytest.mark.parametrize(
@@ -141,6 +161,22 @@ def test_batches_views_and_the_epilogue(device, family, dtype, precision):
     result = gemmgen.matmul(x, y, gemmgen.to_device(c), alpha=2, beta=-1, **options)
     product = a[..., 1:, :].astype("f4") @ b[:, 8:].astype("f4")
     assert_array_equal(result.get(), np.maximum(2 * product - c + bias, 0))
+
+
+def test_the_copy_of_b_is_fresh_at_each_call_and_optional(device):
+    if device.limits.nvidia_sm != 90:
+        pytest.skip("needs tensor cores")
+    a, b = integers(2, 2048, 1208, dtype="f2"), integers(1208, 2200, dtype="f2")
+    expected = (a.astype("f4") @ b.astype("f4")).astype("f2")
+    x, y, out = (gemmgen.to_device(v) for v in (a, b, np.zeros_like(expected)))
+    plan = gemmgen.plan(x, y, out)
+    for sign in (1, 1, 1, -1):
+        y.set(sign * b)
+        assert_array_equal(plan(x, y, out).get(), sign * expected)
+    assert_array_equal(gemmgen.matmul(x, gemmgen.prepare(b)).get(), expected)
+    without_room = gemmgen.plan(x, y, out, memory_limit=2**21)
+    assert without_room.profile == plan.profile
+    assert_array_equal(without_room(x, y).get(), -expected)
 
 
 @given(st.integers(1, 1000), st.integers(1, 140), st.integers(1, 300), st.floats(0, 5))

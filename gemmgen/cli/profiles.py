@@ -9,7 +9,7 @@ from gemmgen.cli.output import json_option, print_json
 from gemmgen.cli.what import What, what_options
 from gemmgen.families.profile import Profile
 from gemmgen.families.rules import refusals
-from gemmgen.families.scheduling import make_schedule
+from gemmgen.families.scheduling import make_schedule, ways_to_run
 from gemmgen.runtime.geometry import job_of
 from gemmgen.runtime.ladder import Ladder
 from gemmgen.store.lookup import Catalogue
@@ -58,5 +58,6 @@ def emit(text: str | None, what: What) -> None:
     forced = None if text is None else Profile.parse(text)
     profile = Ladder(catalogue, what.family, forced).first(job.problem).profile
     fallback = Ladder(catalogue).first(replace(job.problem, precision="fma")).profile
+    job = next(ways_to_run(profile, job))
     schedule = make_schedule(profile, job, catalogue.limits(profile.family), fallback=fallback)
     click.echo(schedule.source, nl=False)

@@ -18,6 +18,7 @@ _ENQUEUE = 1_870_000  # The host cannot launch faster.
 _STORE = 12.6
 _BYTE = 12  # To or from main memory.
 _CACHED_BYTE = 4.4
+_STRADDLING_BYTE = 4  # From the cache into a work-group, at best.
 _CACHE_BYTES = 165 * KIB  # For each compute unit. Operands of this size are half cached.
 _PARTIAL_SUM = 32  # Written, then read back.
 _ARRIVAL_LATENCY = 390_000  # For a work-group to learn that it has the last part of its block.
@@ -38,7 +39,10 @@ def cost(profile: Profile, problem: Problem, limits: Limits) -> float:
     blocks = ceil_div(shape.m, block_m) * ceil_div(shape.n, block_n) * parts * shape.batch
     turns = ceil_div(blocks, units)
 
-    per_block = _per_k(profile, element) * k_part
+    per_k = _per_k(profile, element)
+    if profile.straddles_cache_lines(problem):
+        per_k = max(per_k, _STRADDLING_BYTE * profile.bytes_loaded(element))
+    per_block = per_k * k_part
     arithmetic = turns * (per_block + _STORE * block_m * block_n * profile.k_slices)
     saved = 0.0
     if profile.shares_last_wave and parts == 1:

@@ -20,6 +20,9 @@ _REGISTERS = 512  # For one work-item of each warpgroup together. They are share
 _MOST_REGISTERS = 232
 _ADDRESS_REGISTERS = 24
 _COPYING_REGISTERS = 16
+_SECTOR_BYTES = 32  # The least that the cache moves.
+_ROWS_TO_COPY_B = 2000
+_FLOPS_TO_COPY_B = 10**10
 
 
 class Registers(NamedTuple):
@@ -178,6 +181,14 @@ class Hopper(TensorProfile):
             producers=self.producers if self.raw == "ab" else 1,
             a_registers=1 if self.raw_operands else self.a_registers,
         )
+
+    def copies_b(self, problem: Problem, pitch: int) -> bool:
+        """Lines that start inside a sector cost a third of the speed, and most are B's."""
+        element, k_contiguous = problem.element, problem.layout[1] == "T"
+        if self.needs_fallback(element) or not self._reads(element, k_contiguous, self.block_n):
+            return False
+        reused = problem.shape.m >= _ROWS_TO_COPY_B and problem.flops >= _FLOPS_TO_COPY_B
+        return reused and pitch % _SECTOR_BYTES > 0
 
     def add_launches(self, job: Job, schedule: Schedule) -> None:
         add_launch(self, job, schedule, sharing_warps=4 * self.sharers)

@@ -8,6 +8,7 @@ from gemmgen.problem import Problem, Shape
 
 # The widest load that a GPU has, and the least that its copy engines ask for.
 ALIGNMENT = 16
+CACHE_LINE = 128
 # The buffers that a schedule lays out itself: for one call, and for all with the same weights.
 TEMPORARIES = ("workspace", "prepared")
 # Leaves room for addresses that a block works out past the edge, but never follows.
@@ -36,11 +37,15 @@ class Matrix:
     offset: int = 0  # In a temporary. An operand's own offset arrives with each call.
     piece_stride: int = 0  # From each piece of a split operand to the next.
     constant: bool = False  # What is made from it may be kept for later calls.
-    overwritten: bool = False  # The result lands on it, so it must be copied first.
+    copy_first: bool = False  # The result lands on it, or the kernel reads a copy faster.
 
     @property
     def order(self) -> str:
         return "N" if self.column_stride == 1 else "T" if self.row_stride == 1 else "S"
+
+    @property
+    def pitch(self) -> int:
+        return max(self.row_stride, self.column_stride)
 
     @property
     def form(self) -> Form:
@@ -58,10 +63,9 @@ class Matrix:
     def strides_are_aligned(self, rows: int, columns: int) -> bool:
         if self.order == "S":
             return False
-        pitch = max(self.row_stride, self.column_stride)
         unit = ALIGNMENT // self.element.size
-        return pitch >= (columns if self.order == "N" else rows) and all(
-            stride >= 0 and stride % unit == 0 for stride in (pitch, *self.batch_strides)
+        return self.pitch >= (columns if self.order == "N" else rows) and all(
+            stride >= 0 and stride % unit == 0 for stride in (self.pitch, *self.batch_strides)
         )
 
 

@@ -9,9 +9,7 @@ import numpy as np
 from gemmgen.arithmetic import round_up
 from gemmgen.device.limits import Limits
 from gemmgen.elements import UINT64, Element
-from gemmgen.families.job import Matrix
-
-_CACHE_LINE = 128
+from gemmgen.families.job import CACHE_LINE, Matrix
 
 
 @dataclass(frozen=True)
@@ -103,13 +101,13 @@ class Schedule:
     ) -> tuple[Matrix, int]:
         """Room for `copies` of a row-major temporary: the first, and the stride to the next."""
         # A pitch of 1 would read as column-major.
-        pitch = round_up(columns, (_CACHE_LINE if columns > 64 else 32) // element.size)
+        pitch = round_up(columns, (CACHE_LINE if columns > 64 else 32) // element.size)
         strides = tuple(
             rows * pitch * math.prod(batch[axis + 1 :]) if size > 1 else 0
             for axis, size in enumerate(batch)
         )
         elements = math.prod(batch) * rows * pitch
-        start = round_up(self.workspace_bytes, _CACHE_LINE)
+        start = round_up(self.workspace_bytes, CACHE_LINE)
         self.workspace_bytes = start + copies * elements * element.size
         first = Matrix(self.workspace, element, pitch, 1, strides, True, start // element.size)
         return replace(first, constant=self.workspace == "prepared"), elements

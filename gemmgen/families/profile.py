@@ -191,6 +191,14 @@ class Profile(ABC):
         """For the cost model: the bytes that each launch besides the main one moves."""
         return []
 
+    def straddles_cache_lines(self, problem: Problem) -> bool:
+        """For the cost model: whether its loads each touch two lines, and that can hold it up."""
+        return False
+
+    def copies_b(self, problem: Problem, pitch: int) -> bool:
+        """Whether it pays to copy a B that the kernel could read as it lies. `pitch` is bytes."""
+        return False
+
     def prepare(self, job: Job, schedule: Schedule) -> Job:
         """Add any passes that bring the operands into the form that the kernel reads."""
         return job

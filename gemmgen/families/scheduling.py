@@ -1,5 +1,6 @@
 """From a profile and a job to launches: what is the same for every family."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from gemmgen.arithmetic import ceil_div
@@ -39,6 +40,14 @@ def make_schedule(
     return schedule
 
 
+def ways_to_run(profile: Profile, job: Job) -> Iterator[Job]:
+    """The fastest first, then with less workspace. Sizes decide this, so probes come after it."""
+    pitch = job.b.pitch * job.b.element.size
+    if not job.element.is_complex and profile.copies_b(job.problem, pitch):
+        yield replace(job, b=replace(job.b, copy_first=True))
+    yield job
+
+
 def widened_if_needed(job: Job, schedule: Schedule) -> Job:
     """Temporaries may need 64-bit indices where the operands do not."""
     sizes = (each.workspace_bytes for each in (schedule, schedule.constants) if each)
@@ -70,7 +79,7 @@ def _add_product(profile: Profile, job: Job, schedule: Schedule, fallback: Profi
 
 def _with_safe_bias(job: Job, schedule: Schedule) -> Job:
     bias = job.epilogue.bias
-    if not bias or not bias.values.overwritten:
+    if not bias or not bias.values.copy_first:
         return job
     shape = (1, job.n if bias.axis == "column" else job.m)
     values = repack(job, schedule, bias.values, shape, job.element.accumulator)
@@ -78,7 +87,7 @@ def _with_safe_bias(job: Job, schedule: Schedule) -> Job:
 
 
 def _readable(job: Job, schedule: Schedule, matrix: Matrix, shape: tuple[int, int]) -> Matrix:
-    if matrix.order != "S" and matrix.element == job.element and not matrix.overwritten:
+    if matrix.order != "S" and matrix.element == job.element and not matrix.copy_first:
         return matrix
     return repack(job, schedule, matrix, shape, job.element, matrix.order.replace("S", "N"))
 

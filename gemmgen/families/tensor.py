@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar
 
 from gemmgen.elements import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Element
-from gemmgen.families.job import ALIGNMENT, Guard, Job, Matrix
+from gemmgen.families.job import ALIGNMENT, CACHE_LINE, Guard, Job, Matrix
 from gemmgen.families.launch import Schedule
 from gemmgen.families.passes import repack
 from gemmgen.families.profile import Profile, between, one_of
@@ -148,23 +148,21 @@ class TensorProfile(Profile):
         return self.arithmetic(element).pieces > 1
 
     def passes(self, problem: Problem) -> list[int]:
-        element, shape = problem.element, problem.shape
-        pieces, moved = self.arithmetic(element).pieces, []
-        for name, size, side, block_side, k_contiguous in zip(
-            "ab",
-            problem.operand_bytes,
-            (shape.m, shape.n),
-            self.block,
-            (problem.layout[0] == "N", problem.layout[1] == "T"),
-            strict=False,
+        pieces, moved = self.arithmetic(problem.element).pieces, []
+        for name, size, copied in zip(
+            "ab", problem.operand_bytes, self._copied(problem), strict=False
         ):
-            pitch = (shape.k if k_contiguous else side) * element.size
-            as_it_lies = not pitch % ALIGNMENT and self._reads(element, k_contiguous, block_side)
             if pieces > 1 and name not in self.raw_operands:
                 moved.append(size + size * pieces // 2)
-            elif not as_it_lies and (pieces == 1 or name == "a"):  # A raw B may lie anyhow.
+            elif copied and (pieces == 1 or name == "a"):  # A raw B may lie anyhow.
                 moved.append(2 * size)
         return [*moved, 0] if pieces > 1 else moved
+
+    def straddles_cache_lines(self, problem: Problem) -> bool:
+        return not self.needs_fallback(problem.element) and any(
+            pitch % CACHE_LINE and not copied
+            for pitch, copied in zip(problem.pitches, self._copied(problem), strict=True)
+        )
 
     def prepare(self, job: Job, schedule: Schedule) -> Job:
         arithmetic = self.arithmetic(job.element)
@@ -186,6 +184,17 @@ class TensorProfile(Profile):
         """In one stage. Raw float32 takes the room of two pieces."""
         pieces = 2 if self.raw_operands else self.arithmetic(element).pieces
         return pieces * self.block[0] * LINE_BYTES
+
+    def _copied(self, problem: Problem) -> tuple[bool, bool]:
+        """Whether a dense A and a dense B are copied before the kernel reads them."""
+        k_contiguous = problem.layout[0] == "N", problem.layout[1] == "T"
+        a, b = (
+            pitch % ALIGNMENT > 0 or not self._reads(problem.element, contiguous, side)
+            for pitch, contiguous, side in zip(
+                problem.pitches, k_contiguous, self.block, strict=True
+            )
+        )
+        return a, b or self.copies_b(problem, problem.pitches[1])
 
     def _reads(self, element: Element, k_contiguous: bool, block_side: int) -> bool:
         """Whether the kernel can take an aligned operand as it lies."""

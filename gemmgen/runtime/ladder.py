@@ -10,7 +10,7 @@ from gemmgen.families.defaults import default_profiles, suitable_families
 from gemmgen.families.job import Job
 from gemmgen.families.profile import FAMILIES, Profile
 from gemmgen.families.rules import refusals, require_valid
-from gemmgen.families.scheduling import make_schedule
+from gemmgen.families.scheduling import make_schedule, ways_to_run
 from gemmgen.problem import Problem, require_choice
 from gemmgen.runtime.executable import Executable
 from gemmgen.runtime.gates import Gates
@@ -88,10 +88,11 @@ class Ladder:
         if profile.needs_fallback(job.element.real):
             plain = replace(job, precision="fma")
             fallback = self.unrestricted.climb_down(gates, plain, room)[0].profile
-        need = make_schedule(profile, job, limits, fallback=fallback).temporary_bytes
-        if need > room:
-            raise KernelError(Cause.MEMORY, f"needs {need} bytes of workspace but has {room}")
-        return gates.admit(profile, job, limits, fallback)
+        for way in ways_to_run(profile, job):
+            need = make_schedule(profile, way, limits, fallback=fallback).temporary_bytes
+            if need <= room:
+                return gates.admit(profile, way, limits, fallback)
+        raise KernelError(Cause.MEMORY, f"needs {need} bytes of workspace but has {room}")
 
     def _candidates(self, problem: Problem) -> Iterator[Choice]:
         yield from self.catalogue.choices(problem, self.family)

@@ -121,7 +121,7 @@ class Product:
                 matrix,
                 aligned=matrix.aligned and matrix.buffer not in now.misaligned,
                 constant=matrix.buffer == self._weights and not now.unsplittable,
-                overwritten=matrix.buffer in now.overwritten,
+                copy_first=matrix.buffer in now.overwritten,
             )
 
         job, bias = self._job, self._job.epilogue.bias
