@@ -95,10 +95,15 @@ class Problem:
         return shape.m * shape.k * size, shape.k * shape.n * size, shape.m * shape.n * size
 
     @property
+    def k_contiguous(self) -> tuple[bool, bool]:
+        """In A, and in B."""
+        return self.layout[0] == "N", self.layout[1] == "T"
+
+    @property
     def pitches(self) -> tuple[int, int]:
         """The bytes from one stored line to the next, in a dense A and a dense B."""
-        shape, size, (a, b) = self.shape, self.element.size, tuple(self.layout)
-        return (shape.k if a == "N" else shape.m) * size, (shape.n if b == "N" else shape.k) * size
+        shape, size, (in_a, in_b) = self.shape, self.element.size, self.k_contiguous
+        return (shape.k if in_a else shape.m) * size, (shape.k if in_b else shape.n) * size
 
     def __str__(self) -> str:
         precision = "" if self.precision == "full" else f" {self.precision}"

@@ -77,7 +77,7 @@ def test_the_nearest_shape_answers(db):
 
 
 def test_a_row_times_a_large_matrix_keeps_enough_loads_under_way(db):
-    card = described("Card 4", replace(H100, compute_units=132))
+    card = described("Card 4", H100)
     wide = "blocked:items_m=1,items_n=64,items_k=8,tile_m=1,tile_n=1,block_k=64,buffers=2,split_k=4"
     store(db, card, wide, "1x5000x3000", 27e-6)
     choice = Ladder(Catalogue(card, db)).first(Problem(Shape.parse("1x7680x1760")))

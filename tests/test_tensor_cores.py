@@ -22,6 +22,10 @@ from gemmgen.families.scheduling import make_schedule, ways_to_run
 from gemmgen.problem import Problem, Shape
 from gemmgen.runtime.geometry import job_of
 
+needs_ptxas = pytest.mark.skipif(
+    not (shutil.which("clang") and shutil.which("ptxas")), reason="needs ptxas"
+)
+
 KERNELS = [
     ("float16", "hopper:block_n=256,stages=4,lead=3"),
     ("bfloat16", "hopper:tile_m=128,block_n=64,alternate=1,stages=5,store_buffers=1"),
@@ -49,7 +53,7 @@ def problem_for(dtype, profile, shape="512", layout="NN"):
     return Problem(Shape.parse(shape), element, layout, profile.precision(element))
 
 
-@pytest.mark.skipif(not (shutil.which("clang") and shutil.which("ptxas")), reason="needs ptxas")
+@needs_ptxas
 @pytest.mark.parametrize(("dtype", "text"), [x for x in KERNELS if x[0] != "bfloat16"])
 def test_the_kernels_assemble_and_stay_asynchronous(dtype, text, tmp_path):
     profile = Profile.parse(text)
@@ -62,7 +66,7 @@ def test_the_kernels_assemble_and_stay_asynchronous(dtype, text, tmp_path):
         assert "serialized" not in report
 
 
-@pytest.mark.skipif(not (shutil.which("clang") and shutil.which("ptxas")), reason="needs ptxas")
+@needs_ptxas
 @pytest.mark.parametrize(
     ("limits", "parts", "launches"),
     [(H100, 8, 1), (H100, 64, 2), (GPU, 8, 2), (replace(H100, watchdog=True), 8, 2)],

@@ -184,7 +184,7 @@ class Hopper(TensorProfile):
 
     def copies_b(self, problem: Problem, pitch: int) -> bool:
         """Lines that start inside a sector cost a third of the speed, and most are B's."""
-        element, k_contiguous = problem.element, problem.layout[1] == "T"
+        element, k_contiguous = problem.element, problem.k_contiguous[1]
         if self.needs_fallback(element) or not self._reads(element, k_contiguous, self.block_n):
             return False
         reused = problem.shape.m >= _ROWS_TO_COPY_B and problem.flops >= _FLOPS_TO_COPY_B

@@ -187,11 +187,10 @@ class TensorProfile(Profile):
 
     def _copied(self, problem: Problem) -> tuple[bool, bool]:
         """Whether a dense A and a dense B are copied before the kernel reads them."""
-        k_contiguous = problem.layout[0] == "N", problem.layout[1] == "T"
         a, b = (
             pitch % ALIGNMENT > 0 or not self._reads(problem.element, contiguous, side)
             for pitch, contiguous, side in zip(
-                problem.pitches, k_contiguous, self.block, strict=True
+                problem.pitches, problem.k_contiguous, self.block, strict=True
             )
         )
         return a, b or self.copies_b(problem, problem.pitches[1])
