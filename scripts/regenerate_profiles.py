@@ -159,7 +159,7 @@ def main(name: str | None, work: Path, patience: float) -> None:
     packaged = shipping.sound_contents(PACKAGED)
     others = shipping.only(packaged, set(packaged.limits) - {device.identity})
     fresh = shipping.only(shipping.sound_contents(work.absolute()), {device.identity})
-    shipping.export([others, fresh], PACKAGED.resolve())
+    shipping.export([others, fresh], PACKAGED)
 
 
 if __name__ == "__main__":

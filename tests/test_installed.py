@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from helpers import MULTIPLY, python
 
 import gemmgen
 
@@ -43,3 +44,17 @@ def test_record_tune_merge_export_and_run(tmp_path):
     finally:
         app.chmod(0o755)
     assert {path: path.read_bytes() for path in app.glob("*.*")} == before
+
+
+@pytest.mark.skipif(not (ROOT / ".git").exists(), reason="needs a git checkout")
+def test_a_clone_without_symbolic_links_multiplies(tmp_path):
+    clone = tmp_path / "clone"
+    subprocess.run(["git", "clone", "-q", "-c", "core.symlinks=false", ROOT, clone], check=True)
+    code = f"""
+    import sys, warnings
+    sys.path.insert(0, {str(clone)!r})
+    warnings.simplefilter("error", UserWarning)
+    {MULTIPLY}
+    print(gemmgen.__file__)
+    """
+    assert str(clone) in python(code).stdout

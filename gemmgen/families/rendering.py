@@ -3,13 +3,11 @@
 import re
 from collections.abc import Hashable, Iterable
 from functools import cache, lru_cache
-from pathlib import Path
 
 import jinja2
 
 from gemmgen.families.launch import Argument
-
-_TEMPLATES = Path(__file__).parent.parent / "templates"
+from gemmgen.packaged import TEMPLATES
 
 
 def render(template: str, arguments: Iterable[Argument], **context: Hashable) -> str:
@@ -31,7 +29,7 @@ def _render(template: str, parameters: tuple[str, ...], **context: Hashable) -> 
 @cache
 def environment() -> jinja2.Environment:
     return jinja2.Environment(
-        loader=jinja2.FileSystemLoader(_TEMPLATES),
+        loader=jinja2.FileSystemLoader(TEMPLATES),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

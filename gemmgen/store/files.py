@@ -11,12 +11,13 @@ from pathlib import Path
 import platformdirs
 from sqlite_utils import Database
 
+from gemmgen import packaged
 from gemmgen.errors import DatabaseError
 from gemmgen.store.schema import APPLICATION_ID, TABLES, migrations
 
 PathSpec = str | os.PathLike[str] | None
 
-PACKAGED = Path(__file__).parent.parent / "profiles.db"
+PACKAGED = packaged.DATABASE
 _LOCK_WAIT_SECONDS = 30
 
 
