@@ -2,7 +2,7 @@
 
 from gemmgen.device.discovery import devices
 from gemmgen.device.record import Device
-from gemmgen.errors import DatabaseWarning, GemmgenError
+from gemmgen.errors import DatabaseWarning, GemmgenError, KernelWarning
 from gemmgen.families.profile import Profile
 from gemmgen.runtime.api import matmul, plan, prepare, queue, to_device
 from gemmgen.runtime.plan import Plan
@@ -14,6 +14,7 @@ __all__ = [
     "DatabaseWarning",
     "Device",
     "GemmgenError",
+    "KernelWarning",
     "Plan",
     "Profile",
     "Winner",

@@ -39,6 +39,10 @@ class DatabaseWarning(UserWarning):
     """A database, or a row of one, that `matmul` has to do without."""
 
 
+class KernelWarning(UserWarning):
+    """A kernel failed on the driver, so `matmul` uses one that may be slower."""
+
+
 class Cause(StrEnum):
     """Why a kernel cannot be used."""
 

@@ -13,7 +13,7 @@ class Recent(Generic[K, V]):
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
         self._entries: dict[K, V] = {}
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self.get = self._entries.get
         self.clear = self._entries.clear
 

@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, settings
 
 import gemmgen
 from gemmgen.runtime.api import forget_plans
+from gemmgen.runtime.session import Session
 
 settings.register_profile(
     "seeded",
@@ -89,3 +90,15 @@ def driver_log(tmp_path):
         return found
 
     return lines
+
+
+@pytest.fixture
+def own_memory(monkeypatch):
+    """A CPU is treated like a device with memory of its own."""
+    monkeypatch.setattr(Session, "shares_host_memory", property(lambda _: False))
+
+
+@pytest.fixture(params=["in place", "copied"])
+def either_memory(request):
+    if request.param == "copied":
+        request.getfixturevalue("own_memory")

@@ -1,5 +1,7 @@
 """Bad input gets an error that says what to do."""
 
+from functools import partial
+
 import numpy as np
 import pyopencl as cl
 import pytest
@@ -11,6 +13,15 @@ import gemmgen
 
 A, B = integers(4, 5), integers(5, 6)
 HUGE = np.broadcast_to(np.float32(1), (2**30, 2**30))
+
+
+class Sparse:
+    toarray = None
+
+
+class NeedsGradients:
+    def __array__(self, *_, **__):
+        raise RuntimeError("use detach()")
 
 
 @pytest.mark.parametrize(
@@ -33,6 +44,13 @@ HUGE = np.broadcast_to(np.float32(1), (2**30, 2**30))
         (A, B, {"dtype": "f2"}, TypeError, "downcast"),
         (A, B, {"dtype": "wide"}, TypeError, "choose from"),
         (A, B, {"beta": 1}, ValueError, "needs out="),
+        (A, B, {"alpha": 1 + 0j}, ValueError, "real number"),
+        (A, B, {"alpha": np.ones(())}, ValueError, "real number"),
+        (A, B, {"alpha": 10**400}, ValueError, "too large for float32"),
+        (A, B, {"alpha": np.float64(1e300)}, ValueError, "too large for float32"),
+        (A, B, {"out": np.ma.zeros((4, 6), "f4")}, TypeError, "masked"),
+        (A, Sparse(), {}, TypeError, r"not test_bad_input.Sparse; .*toarray\(\)"),
+        (A, NeedsGradients(), {}, TypeError, "NeedsGradients: use detach"),
         (A, B, {"alpha": "2"}, ValueError, "number"),
         (A, B, {"bias": integers(4)}, ValueError, r"\(6,\)"),
         (A, B, {"activation": "tanh"}, ValueError, "relu, gelu, silu"),
@@ -52,6 +70,14 @@ def test_refused(a, b, keywords, kind, advice):
     with pytest.raises(kind, match=advice) as raised:
         gemmgen.matmul(a, b, **keywords)
     assert isinstance(raised.value, gemmgen.GemmgenError)
+
+
+@pytest.mark.parametrize("call", [gemmgen.prepare, gemmgen.to_device, partial(gemmgen.matmul, A)])
+def test_what_is_no_array_is_named(call):
+    with pytest.raises(gemmgen.GemmgenError, match=r"pyopencl.Buffer; wrap it"):
+        call(gemmgen.to_device(B).data)
+    with pytest.raises(gemmgen.GemmgenError, match="use detach"):
+        call(NeedsGradients())
 
 
 def test_operands_in_two_contexts():

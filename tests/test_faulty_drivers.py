@@ -2,6 +2,7 @@
 
 import json
 import math
+import signal
 import sqlite3
 import time
 from contextlib import closing
@@ -78,6 +79,35 @@ def test_a_driver_that_cannot_do_barriers(faulty):
 def test_a_kernel_that_keeps_killing_the_process_is_skipped(faulty):
     env = faulty(name="Mystery 9", exit="buffers=2")
     assert [python(MULTIPLY, env=env, check=False).returncode for _ in range(3)] == [7, 7, 0]
+
+
+def test_processes_that_are_ended_during_a_check_condemn_no_kernel(faulty):
+    code = """
+    import os, signal, pyopencl
+    pyopencl.enqueue_nd_range_kernel = lambda *_: os.kill(os.getpid(), signal.SIGTERM)
+    """
+    env = faulty(name="Mystery 9")
+    for _ in range(2):
+        assert python(code + MULTIPLY, env=env, check=False).returncode == -signal.SIGTERM
+    result = python(MULTIPLY, env=env)
+    assert ("buffers=2" in result.stdout, result.stderr) == (True, "")
+
+
+def test_a_step_down_warns_once_and_its_verdict_expires(faulty):
+    always = """
+    import warnings
+    warnings.simplefilter("always", UserWarning)
+    """
+    result = python(
+        always + MULTIPLY + WITH_HELPERS, env=faulty(name="Mystery 9", skip="buffers=2")
+    )
+    assert result.stderr.count("KernelWarning") == 1
+    assert "buffers=1" in python(MULTIPLY, env=faulty(name="Mystery 9")).stdout
+    a_month_later = """
+    import time
+    time.time = lambda now=time.time: now() + 30 * 24 * 3600
+    """
+    assert "buffers=2" in python(a_month_later + MULTIPLY, env=faulty(name="Mystery 9")).stdout
 
 
 def test_a_kernel_that_poisons_its_context_is_skipped_at_the_next_start(faulty):

@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import gemmgen
-from gemmgen.runtime.direct import InPlace, OnDevice
+from gemmgen.runtime.direct import OnDevice
 from gemmgen.runtime.panels import Tenant, choose_panel, held_bytes
+from gemmgen.runtime.session import Session
 
 LARGE_PRODUCTS = """
     import numpy as np, gemmgen
@@ -30,10 +31,7 @@ LARGE_PRODUCTS = """
 """
 
 
-@pytest.fixture(autouse=True)
-def through_panels(monkeypatch):
-    """A CPU is treated like a device with memory of its own."""
-    monkeypatch.setattr(InPlace, "suits", lambda *_: False)
+pytestmark = pytest.mark.usefixtures("own_memory")
 
 
 @pytest.mark.parametrize("fault", ["reported_allocation", "allocation", "late_allocation"])
@@ -113,7 +111,7 @@ def test_memory_maps_stream(tmp_path):
 
 @pytest.mark.parametrize("shared", [False, True])
 def test_out_must_not_be_a_second_map_of_an_input(tmp_path, monkeypatch, device, shared):
-    monkeypatch.setattr(InPlace, "suits", lambda *_: shared and device.limits.kind == "cpu")
+    monkeypatch.setattr(Session, "shares_host_memory", shared and device.limits.kind == "cpu")
     integers(2, 50, 50).tofile(path := tmp_path / "data")
     a, again = (np.memmap(path, "f4", "r+", shape=(50, 50)) for _ in "12")
     before = path.read_bytes()

@@ -5,10 +5,11 @@ import os
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import ml_dtypes
 import numpy as np
 import pyopencl as cl
 import pytest
-from helpers import integers, python
+from helpers import integers, python, to_host
 from numpy.testing import assert_array_equal
 
 import gemmgen
@@ -89,6 +90,15 @@ def test_repeated_calls_outlive_their_workspace():
     assert_array_equal(out.get(), 12 * (a @ b))
 
 
+@pytest.mark.parametrize("place", [np.asarray, gemmgen.to_device])
+def test_scalars_that_numpy_calls_equal_are_told_apart(place):
+    x, out = place(np.ones((1, 1))), place(np.ones((1, 1)))
+    pairs = (np.float32(0.1), 0.1), (np.float16(0), 1e-8), (ml_dtypes.bfloat16(1), 1.001)
+    for multiply in (gemmgen.matmul, gemmgen.plan(x, x, out)):
+        for alpha in (each for pair in pairs for each in pair for _ in range(3)):
+            assert to_host(multiply(x, x, out, alpha=alpha))[0, 0] == float(alpha)
+
+
 def test_a_plan_refuses_other_operands():
     a, b = integers(8, 8), integers(8, 8)
     plan = gemmgen.plan(a, b)
@@ -134,7 +144,7 @@ def test_a_call_does_not_block_and_its_event_covers_every_launch():
 
 
 @pytest.mark.parametrize("in_order", [True, False])
-def test_two_queues_share_the_workspace(in_order):
+def test_one_plan_on_two_queues(in_order):
     own, unordered = gemmgen.queue(), cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
     if not in_order and not own.device.queue_properties & unordered:
         pytest.skip("needs out-of-order queues")

@@ -3,8 +3,10 @@ import pyopencl as cl
 import pytest
 from helpers import integers, to_host
 from numpy.testing import assert_array_equal
+from pyopencl.elementwise import ElementwiseKernel
 
 import gemmgen
+from gemmgen.runtime.prepared import buffer_of
 
 
 @pytest.fixture
@@ -45,7 +47,43 @@ def test_weights_are_packed_once(device, kernels_run, dtype, order, shape):
         kernels_run.clear()
         assert_array_equal(to_host(gemmgen.matmul(left, prepared, profile=profile)), x @ w)
         assert "pack" not in kernels_run
-    assert prepared.forms
+    assert buffer_of(prepared).forms
+
+
+def by_own_kernel(w, _):
+    ElementwiseKernel(w.context, "char *x", "x[i] *= 2")(w)
+
+
+WRITES = {
+    "set": lambda w, _: w.set(2 * w.get()),
+    "in place": lambda w, _: w.__imul__(2),
+    "through a view": lambda w, _: w[:].T.__imul__(2),
+    "item": lambda w, _: w.__setitem__(slice(None), 2 * w.get()),
+    "own kernel": by_own_kernel,
+    "buffer": lambda w, kept: cl.enqueue_copy(w.queue, kept, 2 * w.get()),
+}
+
+
+@pytest.mark.parametrize("write", WRITES)
+@pytest.mark.parametrize("place", [np.asarray, gemmgen.to_device])
+def test_every_write_to_prepared_weights_takes_effect(write, place):
+    a, b = integers(30, 40), integers(40, 50, dtype="i1")
+    x, w, out = place(a), gemmgen.prepare(b), place(np.zeros((30, 50), "f4"))
+    plan = gemmgen.plan(x, w, out)
+    kept = w.data if write == "buffer" else None
+    for factor in (1, 2, 4):
+        for multiply in (plan, plan, plan, gemmgen.matmul):
+            assert_array_equal(to_host(multiply(x, w, out)), factor * (a @ b))
+        WRITES[write](w, kept)
+
+
+def test_a_view_leaves_the_prepared_form_alone(kernels_run):
+    x, w = integers(30, 40), gemmgen.prepare(integers(40, 50, dtype="i1"))
+    gemmgen.matmul(x, w)
+    kernels_run.clear()
+    assert (w.T.shape, w[1:].shape) == ((50, 40), (39, 50))
+    gemmgen.matmul(x, w)
+    assert "repack" not in kernels_run
 
 
 def test_weights_are_converted_once_and_each_keeps_its_own_form(kernels_run):

@@ -15,7 +15,7 @@ from gemmgen.errors import DeviceError
 
 prepare_environment()
 
-_lock = threading.Lock()
+_lock = threading.RLock()
 _attached: dict[Device, cl.Device] | None = None
 _owner: int | None = None
 

@@ -11,7 +11,7 @@ ALIGNMENT = 16
 CACHE_LINE = 128
 # The buffers that a schedule lays out itself: for one call, and for all with the same weights.
 TEMPORARIES = ("workspace", "prepared")
-# Leaves room for addresses that a block works out past the edge, but never follows.
+# For an offset, and for a distance from it, so that their sum fits in 32 bits.
 NARROW_INDEX_LIMIT = 2**30
 
 
@@ -38,14 +38,18 @@ class Matrix:
     piece_stride: int = 0  # From each piece of a split operand to the next.
     constant: bool = False  # What is made from it may be kept for later calls.
     copy_first: bool = False  # The result lands on it, or the kernel reads a copy faster.
+    # Decides the order when both strides are 1, so that transposing always swaps "N" and "T".
+    flipped: bool = False
 
     @property
     def order(self) -> str:
-        return "N" if self.column_stride == 1 else "T" if self.row_stride == 1 else "S"
+        if self.row_stride == 1 and (self.column_stride != 1 or self.flipped):
+            return "T"
+        return "N" if self.column_stride == 1 else "S"
 
     @property
     def pitch(self) -> int:
-        return max(self.row_stride, self.column_stride)
+        return self.column_stride if self.order == "T" else self.row_stride
 
     @property
     def form(self) -> Form:
@@ -53,7 +57,8 @@ class Matrix:
 
     @property
     def transposed(self) -> "Matrix":
-        return replace(self, row_stride=self.column_stride, column_stride=self.row_stride)
+        rows, columns = self.column_stride, self.row_stride
+        return replace(self, row_stride=rows, column_stride=columns, flipped=not self.flipped)
 
     def reach(self, batch: tuple[int, ...], rows: int, columns: int) -> tuple[int, int]:
         """The lowest and highest index, counted from the first element."""

@@ -54,6 +54,7 @@ class Schedule:
     probing: bool = False
     launches: list[Launch] = field(default_factory=list)
     workspace_bytes: int = 0
+    longest_pitch: int = 0  # Of the temporaries.
     workspace: str = "workspace"
     constants: "Schedule | None" = None  # What runs once for prepared weights.
 
@@ -107,6 +108,7 @@ class Schedule:
             for axis, size in enumerate(batch)
         )
         elements = math.prod(batch) * rows * pitch
+        self.longest_pitch = max(self.longest_pitch, pitch)
         start = round_up(self.workspace_bytes, CACHE_LINE)
         self.workspace_bytes = start + copies * elements * element.size
         first = Matrix(self.workspace, element, pitch, 1, strides, True, start // element.size)

@@ -48,11 +48,20 @@ def ways_to_run(profile: Profile, job: Job) -> Iterator[Job]:
     yield job
 
 
-def widened_if_needed(job: Job, schedule: Schedule) -> Job:
-    """Temporaries may need 64-bit indices where the operands do not."""
-    sizes = (each.workspace_bytes for each in (schedule, schedule.constants) if each)
-    large = max(sizes) // 2 >= NARROW_INDEX_LIMIT
-    return replace(job, wide=True) if large else job
+def widened_if_needed(job: Job, schedule: Schedule, *profiles: Profile | None) -> Job:
+    """With 64-bit indices if a temporary needs them, or a block that overhangs an edge does.
+
+    A kernel works out the addresses of a whole block's lines before it clips or clamps them.
+    """
+    schedules = [each for each in (schedule, schedule.constants) if each]
+    overhang = max(
+        max(*x.block, (x.pipeline_depth + 1) * x.k_step(job.element.real)) for x in profiles if x
+    )
+    reaches = [x.workspace_bytes // 2 + overhang * x.longest_pitch for x in schedules]
+    for x, rows, columns in ((job.a, job.m, job.k), (job.b, job.k, job.n), (job.c, job.m, job.n)):
+        low, high = x.reach(job.batch, rows + overhang, columns + overhang)
+        reaches.append(high - low)
+    return replace(job, wide=True) if max(reaches) >= NARROW_INDEX_LIMIT else job
 
 
 def _add_product(profile: Profile, job: Job, schedule: Schedule, fallback: Profile | None) -> None:

@@ -19,8 +19,9 @@ from gemmgen.recent import Recent
 from gemmgen.runtime.dask_arrays import is_dask, multiply_lazily
 from gemmgen.runtime.driver_errors import failing_as
 from gemmgen.runtime.geometry import Strided
-from gemmgen.runtime.operands import Operands, Prepared, as_operand, signature
+from gemmgen.runtime.operands import Operands, as_operand, signature
 from gemmgen.runtime.plan import Plan
+from gemmgen.runtime.prepared import Prepared, WeightsBuffer, buffer_of
 from gemmgen.runtime.request import Options, place
 from gemmgen.runtime.session import on_eviction
 from gemmgen.runtime.transfers import Load
@@ -74,7 +75,8 @@ def matmul(
         except TypeError as error:
             raise OptionError(f"an option has the wrong type: {error}") from None
         known = known or _plans.put(key, Plan(operands, alpha, beta, _options(options)))
-    return known.run(a, b, out, alpha, beta, bias)
+    scalar = known.scalar
+    return known.run(a, b, out, scalar("alpha", alpha), scalar("beta", beta), bias)
 
 
 def plan(
@@ -104,12 +106,13 @@ def plan(
 
 def queue(device: DeviceSpec = None) -> cl.CommandQueue:
     """gemmgen's own queue for a device."""
-    return place(device, FLOAT32, [])[1]
+    session, named = place(device, FLOAT32, [])
+    return named or session.queue
 
 
 def to_device(array: ArrayLike | Array, device: DeviceSpec = None) -> Array:
     """A copy of `array` on `queue(device)`. C and F order are kept."""
-    return _uploaded(Array, array, device)
+    return _uploaded(array, device, prepared=False)
 
 
 def prepare(
@@ -125,8 +128,8 @@ def prepare(
     """
     if device is None and isinstance(weights, Array):
         device = weights.queue
-    prepared = cast(Prepared, _uploaded(Prepared, weights, device))
-    prepared.forms = {}
+    prepared = cast(Prepared, _uploaded(weights, device, prepared=True))
+    prepared.original = prepared.size > 0
     require_choice("precision", precision, PRECISIONS)
     has_forms = record_of(cast(Any, prepared.queue).device).limits.nvidia_sm >= 80
     if has_forms and prepared.ndim == 2 and stored_element(prepared.dtype) in FLOATS:
@@ -135,17 +138,18 @@ def prepare(
     return prepared
 
 
-def _uploaded(kind: type[Array], array: Any, device: DeviceSpec) -> Array:
+def _uploaded(array: Any, device: DeviceSpec, prepared: bool) -> Array:
     source = as_operand("array", array)
     host = _fetched(source) if isinstance(source, Array) else source
     element = stored_element(host.dtype)
-    session, own = place(device, element if element in FLOATS else FLOAT32, [])
-    fortran = host.flags.f_contiguous and not host.flags.c_contiguous
-    with failing_as(Cause.MEMORY):
-        copy = kind(own, host.shape, element.dtype, "F" if fortran else "C")
-        stored = np.atleast_1d(host.T if fortran else host)
-        layout = Strided.contiguous(element, stored.shape)
-        session.staging.up.upload(Load(stored, copy.base_data, layout))
+    session, named = place(device, element if element in FLOATS else FLOAT32, [])
+    order: Any = "F" if host.flags.f_contiguous and not host.flags.c_contiguous else "C"
+    with failing_as(Cause.MEMORY), session.host_queue.staging() as staging:
+        data = WeightsBuffer(session.context, host.nbytes) if prepared and host.size else None
+        kind = Prepared if prepared else Array
+        copy = kind(named or session.queue, host.shape, element.dtype, order, data=data)
+        stored = np.atleast_1d(host.T if order == "F" else host)
+        staging.up.upload(Load(stored, buffer_of(copy), Strided.contiguous(element, stored.shape)))
     return copy
 
 
@@ -153,10 +157,10 @@ def _fetched(array: Any) -> Any:
     """Any view, where pyopencl's own `get` takes only contiguous ones."""
     if not array.size:
         return np.empty(array.shape, array.dtype)
-    memory = np.empty(array.base_data.size, np.uint8)
-    cl.enqueue_copy(
-        place(None, FLOAT32, [array])[1], memory, array.base_data, wait_for=array.events
-    )
+    memory = np.empty(buffer_of(array).size, np.uint8)
+    _, own = place(None, FLOAT32, [array])
+    assert own
+    cl.enqueue_copy(own, memory, buffer_of(array), wait_for=array.events)
     return np.ndarray(array.shape, array.dtype, memory, array.offset, array.strides)
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from gemmgen.errors import OptionError
 from gemmgen.runtime.geometry import result_shape
 from gemmgen.runtime.operands import Operands
-from gemmgen.runtime.product import require_scalars
 from gemmgen.runtime.request import Options, check_types
+from gemmgen.runtime.scalars import scalar_checker
 
 Multiply = Callable[..., Any]
 
@@ -33,7 +33,7 @@ def multiply_lazily(
     assert a is not None and b is not None
     shape = result_shape(a.shape, b.shape)
     element, result = check_types(Operands(a, b, None, bias), options)
-    require_scalars(element, alpha=alpha)
+    scalar_checker(element)("alpha", alpha)
     a, b = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
 
     # Sums over the blocks of k stay in the accumulator's type; the epilogue follows them once.

@@ -1,29 +1,27 @@
 """Products whose operands the device can use where they lie."""
 
-import ctypes
 import threading
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pyopencl as cl
 from pyopencl.array import Array
 
-from gemmgen.errors import Cause
-from gemmgen.runtime.driver_errors import await_success, translated
-from gemmgen.runtime.geometry import Strided, make_job
-from gemmgen.runtime.operands import Operands, device_layout, device_view, is_prepared, strided
+from gemmgen.errors import Cause, KernelError
+from gemmgen.runtime.driver_errors import await_success, failing_as, translated
+from gemmgen.runtime.geometry import make_job
+from gemmgen.runtime.host_memory import HostMemory
+from gemmgen.runtime.operands import Operands, device_layout, device_view, strided
 from gemmgen.runtime.placement import Placement, Placements
+from gemmgen.runtime.prepared import buffer_of, is_prepared
 from gemmgen.runtime.product import INPUTS, Bound, Overwritten, Product
 from gemmgen.runtime.request import Request
-
-# Intel's runtime copies a read-only buffer.
-_IN_PLACE = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
 
 
 class _Direct:
     def __init__(self, request: Request, operands: Operands) -> None:
         self._request = request
-        self._queue = request.queue
         self._layouts = [None if x is None else device_layout(x) for x in operands]
         a, b, out, bias = self._layouts
         assert a and b
@@ -48,10 +46,10 @@ class OnDevice(_Direct):
     def __init__(self, request: Request, operands: Operands) -> None:
         super().__init__(request, operands)
         self._dense = request.dense_result
-        self._lock = threading.Lock()
-        self._launching = request.session.launching
+        self._lock = threading.RLock()
+        self._launching = request.work_queue.launching
         self._last: list[cl.Event] = []
-        spans = [_byte_span(x) if x else None for x in self._layouts]
+        spans = [x.byte_reach if x else None for x in self._layouts]
         self.placements = Placements(spans, request.session.device.limits.opencl > (1, 0))
 
     def bind(self, operands: Operands, alpha: Any, beta: Any) -> Bound:
@@ -83,25 +81,19 @@ class OnDevice(_Direct):
             return out
         result = out
         if out is None:
-            allocator = a.allocator or self._request.session.result_pool(self._queue)
-            result = device_view(self._queue, self._dense, allocator=allocator)
-        buffers = (
-            a.base_data,
-            b.base_data,
-            result.base_data,
-            bias is not None and bias.base_data,
-            None,
-        )
+            allocator = a.allocator or self._request.session.result_pool()
+            result = device_view(self._request.queue, self._dense, allocator=allocator)
+        buffers = [x if x is None else buffer_of(x) for x in (a, b, result, bias, None)]
         scalars: Any = (*place.offsets, alpha, beta)
-        forms = self._weights and (b if self._weights == "b" else a).forms
+        weights = self._weights and (b if self._weights == "b" else a)
         with self._lock:
             wait_for = self._awaited(a, b, result, bias)
-            event = self._product.run(buffers, scalars, place.overwritten, wait_for, forms)
+            event = self._product.run(buffers, scalars, place.overwritten, wait_for, weights)
             # It waited for the others, and add_event would block once there are a dozen.
             result.events[:] = self._last = [event]
             # Only a call that has come twice is worth a short cut.
             recurs = out is not None and place.last_call[1:] == (alpha, beta)
-            again = self._product.repeater(buffers, scalars, forms) if recurs else None
+            again = self._product.repeater(buffers, scalars, weights) if recurs else None
             place.last_call = again, alpha, beta
         return result
 
@@ -120,13 +112,11 @@ class InPlace(_Direct):
 
     def __init__(self, request: Request, operands: Operands) -> None:
         super().__init__(request, operands)
-        self._context = request.session.context
         self._shape, self._dtype = request.shape, request.result.dtype
-        self._offsets = tuple(-x.reach[0] if x else 0 for x in self._layouts)
-        spans = (_byte_span(x) if x and x.span else None for x in self._layouts)
-        self._windows = [span and (span[0], ctypes.c_char * (span[1] - span[0])) for span in spans]
+        on_host = [x if x and x.span else None for x in self._layouts]
         if self._weights:
-            self._windows[1] = None
+            on_host[1] = None
+        self._memory = HostMemory(request.session, on_host)
 
     @staticmethod
     def suits(request: Request, operands: Operands) -> bool:
@@ -140,30 +130,28 @@ class InPlace(_Direct):
 
     def bind(self, operands: Operands, alpha: Any, beta: Any) -> Bound:
         a, b, out, bias = operands
-        scalars: Any = (*self._offsets, alpha, beta)
+        scalars: Any = (0, 0, 0, 0, alpha, beta)
         return self._product.bind(scalars, _overwritten(out, a, b, bias))
 
     def run(self, a: Any, b: Any, out: Any, alpha: Any, beta: Any, bias: Any) -> Any:
         overwritten = () if out is None else _overwritten(out, a, b, bias)
         if out is None:
             out = np.empty(self._shape, self._dtype)
-        scalars: Any = (*self._offsets, alpha, beta)
+        request = self._request
         try:
-            buffers = [
-                window
-                and cl.Buffer(
-                    self._context, _IN_PLACE, 0, window[1].from_address(x.ctypes.data + window[0])
-                )
-                for x, window in zip((a, b, out, bias), self._windows, strict=True)
-            ]
-            forms = None
-            if self._weights:
-                buffers[1], forms = b.base_data, b.forms
-            await_success(self._product.run((*buffers, None), scalars, overwritten, [], forms))
-        except cl.Error as error:
-            raise translated(error, Cause.LAUNCH) from None
-        except BaseException:
-            self._queue.finish()  # The device must not outlast the arrays.
+            with failing_as(Cause.LAUNCH):
+                buffers, offsets = self._memory.buffers((a, b, out, bias))
+                weights, wait_for = None, []
+                if self._weights:
+                    weights, buffers[1], wait_for = b, buffer_of(b), b.events
+                scalars: Any = (*offsets, alpha, beta)
+                run = self._product.run((*buffers, None), scalars, overwritten, wait_for, weights)
+                await_success(run)
+        except BaseException as error:
+            with suppress(cl.Error):
+                request.queue.finish()  # The device must not outlast the arrays.
+            if isinstance(error, KernelError):
+                request.session.host_queue.renew()
             raise
         return out
 
@@ -173,8 +161,3 @@ def _overwritten(out: Any, *inputs: Any) -> Overwritten:
     return tuple(
         name for name, x in pairs if isinstance(x, np.ndarray) and np.may_share_memory(x, out)
     )
-
-
-def _byte_span(layout: Strided) -> tuple[int, int]:
-    low, high = layout.reach
-    return low * layout.element.size, (high + 1) * layout.element.size

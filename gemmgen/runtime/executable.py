@@ -136,6 +136,7 @@ class Executable:
 
     def _set_scalars(self, scalars: Scalars) -> None:
         values = [kind(value) for kind, value in zip(self._scalar_types, scalars, strict=True)]
+        self._scalars = None  # Unknown if an exception ends the loop.
         for step in self._steps:
             for position, slot in step.scalars:
                 _set_value(step.kernel, position, values[slot])

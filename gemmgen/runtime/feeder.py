@@ -37,9 +37,9 @@ class _Resident(NamedTuple):
 
 
 class Feeder:
-    def __init__(self, request: Request, shaped: Matrices, k_is_cut: bool) -> None:
+    def __init__(self, request: Request, shaped: Matrices, k_is_cut: bool, staging: Any) -> None:
         self._request = request
-        self._staging = request.session.staging
+        self._staging = staging
         self._shaped = shaped
         self._k_is_cut = k_is_cut
         self._resident: dict[str, _Resident] = {}

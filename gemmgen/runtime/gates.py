@@ -1,45 +1,62 @@
 """Passing kernels through the gates once, and remembering how it went."""
 
 import threading
+import warnings
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import pyopencl as cl
 
+from gemmgen.device.discovery import record_of
 from gemmgen.device.limits import Limits
-from gemmgen.errors import Cause, DeviceError, KernelError
+from gemmgen.errors import Cause, DeviceError, KernelError, KernelWarning
 from gemmgen.families.job import Job
 from gemmgen.families.launch import Schedule
 from gemmgen.families.profile import Profile
 from gemmgen.families.scheduling import HELPER_ITEMS, make_schedule, widened_if_needed
 from gemmgen.runtime import disk_cache
 from gemmgen.runtime.executable import Executable
+from gemmgen.runtime.isolation import Check, crash_of
 from gemmgen.runtime.programs import Programs
+from gemmgen.runtime.verdicts import Verdict
 from gemmgen.runtime.verification import verify
 
 _HELPER_LADDER = (HELPER_ITEMS, 32, 1)
-# One death during a check may have been the user's doing.
+# After more deaths than this during a check, another process finds out whether it is the cause.
 _DEATHS_FORGIVEN = 1
-
-_PASSED = "passed"
 
 
 class Gates:
-    """Checks kernels in this process, on a queue that nothing of the user's can hold up."""
+    """Checks kernels in this process, on queues that nothing of the user's can hold up."""
 
-    def __init__(self, queue: cl.CommandQueue, programs: Programs) -> None:
-        self._queue = queue
+    def __init__(self, context: cl.Context, handle: cl.Device, programs: Programs) -> None:
+        self._handle = handle
+        # A queue may be unusable after a failure, so each check has its own.
+        self._new_queue = partial(cl.CommandQueue, context, handle)
         self._programs = programs
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._verdicts: dict[str, KernelError | None] = {}
         self._unconfirmed: dict[str, KernelError] = {}
+        self._has_warned = False
+
+    def warn_of_step_down(self, profile: Profile, failure: KernelError) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            warnings.warn(
+                f"{profile} cannot be used on {record_of(self._handle)} ({str(failure)[:300]}), "
+                "so a slower kernel may run; `gemmgen tune` finds the fastest that works",
+                KernelWarning,
+                stacklevel=2,
+            )
 
     def admit(
         self, profile: Profile, job: Job, limits: Limits, fallback: Profile | None = None
     ) -> Executable:
         """`job` on `profile`, with the widest helper kernels that work. Raises KernelError."""
-        job = widened_if_needed(job, make_schedule(profile, job, limits, fallback=fallback))
+        job = widened_if_needed(
+            job, make_schedule(profile, job, limits, fallback=fallback), profile, fallback
+        )
         for items in _HELPER_LADDER:
             schedule = make_schedule(profile, job, limits, items, fallback)
             small = partial(
@@ -51,7 +68,7 @@ class Gates:
                 probing=True,
             )
             try:
-                check = partial(verify, self._queue, self._programs, profile, job, small)
+                check = partial(verify, profile=profile, job=job, schedule_of=small)
                 self._require_pass(schedule, check)
                 break
             except KernelError as error:
@@ -62,9 +79,9 @@ class Gates:
     def remember(self, schedule: Schedule, failure: KernelError | None = None) -> None:
         for kernel in schedule.kernels:
             (self._programs.discard if failure else self._programs.save)(kernel)
-        _save(self._key(schedule), _verdict_text(failure))
+        Verdict(passed=not failure, failure=failure).save(self._key(schedule))
 
-    def _require_pass(self, schedule: Schedule, check: Callable[[], None]) -> None:
+    def _require_pass(self, schedule: Schedule, check: Check) -> None:
         key = self._key(schedule)
         if key not in self._verdicts:
             with self._lock:
@@ -73,22 +90,24 @@ class Gates:
         if failure := self._verdicts[key]:
             raise KernelError(*failure.args)
 
-    def _judge(self, key: str, schedule: Schedule, check: Callable[[], None]) -> KernelError | None:
-        if _load(key) == _PASSED:
+    def _judge(self, key: str, schedule: Schedule, check: Check) -> KernelError | None:
+        if Verdict.load(key).passed:
             return outcome_of(partial(self._restore_binaries, schedule))
         with disk_cache.exclusive(key):
-            verdict = _load(key) or "0"
-            if not verdict.isdecimal():
-                return _failure_in(verdict)
-            if int(verdict) > _DEATHS_FORGIVEN:
-                return KernelError(Cause.CRASH, f"{verdict} processes ended while checking it")
-            _save(key, str(int(verdict) + 1))  # Stays there if the check takes the process down.
+            known = Verdict.load(key)
+            if known.passed or known.failure:
+                return known.failure
+            if known.deaths > _DEATHS_FORGIVEN and (crash := crash_of(check, self._handle)):
+                Verdict(failure=crash, deaths=known.deaths).save(key)
+                return crash
             try:
-                failure = outcome_of(check)
+                Verdict(deaths=known.deaths + 1).save(key)  # Stays if the process ends here.
+                failure = self._outcome(check)
             finally:
-                _save(key, verdict)
+                known.save(key)
             if failure and failure.cause == Cause.LAUNCH and not self._context_works():
-                _save(key, _verdict_text(KernelError(Cause.CRASH, failure.detail)))
+                crash = KernelError(Cause.CRASH, failure.detail)
+                Verdict(failure=crash, deaths=_DEATHS_FORGIVEN + 1).save(key)
                 raise DeviceError(
                     f"a kernel broke its OpenCL context while it was checked ({failure.detail}). "
                     "Start the program again; that kernel will not be used."
@@ -100,13 +119,17 @@ class Gates:
         # The toolchain works, so the earlier failures were the kernels' own.
         while self._unconfirmed:
             failed_key, failure = self._unconfirmed.popitem()
-            _save(failed_key, _verdict_text(failure))
+            Verdict(failure=failure).save(failed_key)
         return None
+
+    def _outcome(self, check: Check) -> KernelError | None:
+        return outcome_of(partial(check, self._new_queue(), self._programs))
 
     def _context_works(self) -> bool:
         try:
-            buffer = cl.Buffer(self._queue.context, cl.mem_flags.READ_WRITE, 4)
-            cl.enqueue_copy(self._queue, buffer, np.zeros(1, np.int32))
+            queue = self._new_queue()
+            buffer = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, 4)
+            cl.enqueue_copy(queue, buffer, np.zeros(1, np.int32))
         except cl.Error:
             return False
         return True
@@ -124,12 +147,12 @@ class Gates:
 class IsolatedGates(Gates):
     """For a worker that may be killed: it believes no old verdict and leaves none unasked."""
 
-    def __init__(self, queue: cl.CommandQueue, programs: Programs) -> None:
-        super().__init__(queue, programs)
+    def __init__(self, context: cl.Context, handle: cl.Device, programs: Programs) -> None:
+        super().__init__(context, handle, programs)
         self.failed: list[tuple[Schedule, KernelError]] = []
 
-    def _judge(self, key: str, schedule: Schedule, check: Callable[[], None]) -> KernelError | None:
-        failure = outcome_of(check)
+    def _judge(self, key: str, schedule: Schedule, check: Check) -> KernelError | None:
+        failure = self._outcome(check)
         if failure:
             self.failed.append((schedule, failure))
         return failure
@@ -150,23 +173,3 @@ def _helpers_may_be_at_fault(schedule: Schedule, error: KernelError) -> bool:
     return error.cause not in (Cause.BUILD, Cause.MEMORY) and bool(
         error.kernel in helpers if error.kernel else helpers
     )
-
-
-def _verdict_text(failure: KernelError | None) -> str:
-    return f"{failure.cause}\n{failure.kernel or ''}\n{failure.detail}" if failure else _PASSED
-
-
-def _failure_in(verdict: str) -> KernelError | None:
-    if verdict == _PASSED:
-        return None
-    cause, kernel, detail = verdict.split("\n", 2)
-    return KernelError(Cause(cause), detail, kernel or None)
-
-
-def _load(key: str) -> str:
-    """_PASSED, a failure, or how many processes have died during the check."""
-    return (disk_cache.load(f"{key}.verdict") or b"").decode()
-
-
-def _save(key: str, verdict: str) -> None:
-    disk_cache.save(f"{key}.verdict", verdict.encode())

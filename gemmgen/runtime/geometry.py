@@ -32,6 +32,12 @@ class Strided:
         return reach(self.shape, self.strides)
 
     @cached_property
+    def byte_reach(self) -> tuple[int, int]:
+        """The first byte and the one after the last, counted from the first element."""
+        low, high = self.reach
+        return low * self.element.size, (high + 1) * self.element.size
+
+    @cached_property
     def span(self) -> int:
         """The elements from the lowest to the highest."""
         low, high = self.reach

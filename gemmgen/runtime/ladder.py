@@ -62,18 +62,25 @@ class Ladder:
         """The first rung that passes the gates and whose workspace fits in `room` bytes."""
         failures: list[KernelError] = []
         deadly: set[str] = set()
+        first_fault: tuple[Profile, KernelError] | None = None
         for choice in self.rungs(job.problem):
             # Its relatives would probably cost the user as many crashes again.
             if choice.profile.family in deadly and choice.origin != "fallback":
                 continue
             try:
-                return choice, self.admit(gates, choice.profile, job, room)
+                executable = self.admit(gates, choice.profile, job, room)
             except KernelError as error:
                 if self.forced:
                     raise
                 failures.append(error)
                 if error.cause == Cause.CRASH:
                     deadly.add(choice.profile.family)
+                if error.cause != Cause.MEMORY:
+                    first_fault = first_fault or (choice.profile, error)
+                continue
+            if first_fault:
+                gates.warn_of_step_down(*first_fault)
+            return choice, executable
         if not failures:
             raise self._nothing_valid(job.problem)
         counts = Counter(failure.cause for failure in failures)

@@ -9,6 +9,7 @@ from pyopencl.array import Array
 from gemmgen.runtime.geometry import Strided
 from gemmgen.runtime.operands import Operands, device_layout, device_view
 from gemmgen.runtime.panels import Region, Sizes
+from gemmgen.runtime.prepared import buffer_of
 
 _M, _N, _K = -3, -2, -1
 _OWN_AXES = {"a": (_M, _K), "b": (_K, _N), "out": (_M, _N), "bias": (_N,)}
@@ -23,6 +24,8 @@ class Matrices:
         """`result` stands in where there is no `out`."""
         a, b, out, bias = operands
         out = result if out is None else out
+        if isinstance(out, np.ndarray):
+            out = np.asarray(out)  # np.matrix cannot be indexed or flattened as we need.
         if b.ndim == 1:
             b, out = _with_axis(b, -1), _with_axis(out, -1)
         if a.ndim == 1:
@@ -88,4 +91,4 @@ def _with_axis(x: Any, position: int) -> Any:
 
 
 def _like(x: Array, layout: Strided, offset: int) -> Array:
-    return device_view(x.queue or x.context, layout, x.base_data, x.offset + offset, x.events)
+    return device_view(x.queue or x.context, layout, buffer_of(x), x.offset + offset, x.events)

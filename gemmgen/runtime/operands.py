@@ -13,16 +13,10 @@ from gemmgen.elements import stored_element
 from gemmgen.errors import Cause, DtypeError, OptionError, ShapeError
 from gemmgen.runtime.driver_errors import translated
 from gemmgen.runtime.geometry import Strided
+from gemmgen.runtime.prepared import WeightsBuffer, buffer_of, is_prepared
 
 Host = NDArray[Any]
 Operand = Host | Array
-
-
-class Prepared(Array):
-    """Weights on a device that keep whatever form a kernel needs them in. Never write to them."""
-
-    # By the passes that made it; None where the values must not be split. A view keeps nothing.
-    forms: dict[object, cl.Buffer | None] | None = None
 
 
 class Operands(NamedTuple):
@@ -35,7 +29,9 @@ class Operands(NamedTuple):
     def checked(cls, a: Any, b: Any, out: Any, bias: Any) -> "Operands":
         if out is not None and not isinstance(out, np.ndarray | Array):
             raise DtypeError(f"out must be a NumPy or pyopencl array, not {type(out).__name__}")
-        if isinstance(out, Prepared):
+        if isinstance(out, np.ma.MaskedArray):
+            raise DtypeError("out is a masked array, whose mask would be ignored; pass out.data")
+        if isinstance(out, Array) and isinstance(buffer_of(out), WeightsBuffer):
             raise OptionError("prepared weights are constant, so they cannot be out")
         bias = None if bias is None else as_operand("bias", bias)
         return cls(as_operand("a", a), as_operand("b", b), out, bias)
@@ -50,12 +46,23 @@ def as_operand(name: str, value: Any) -> Operand:
         return value
     if isinstance(value, np.ma.MaskedArray):
         raise DtypeError(f"{name} is a masked array; fill it first, with {name}.filled(0)")
+    wanted = f"{name} must be a NumPy or pyopencl array, not {_type_name(value)}"
+    if isinstance(value, cl.MemoryObjectHolder):
+        raise DtypeError(f"{wanted}; wrap it: pyopencl.array.Array(queue, shape, dtype, data=...)")
     try:
-        return np.asarray(value)
+        array = np.asarray(value)
     except ValueError as error:
         raise ShapeError(f"{name} is not a rectangular array: {error}") from None
-    except TypeError as error:
-        raise DtypeError(f"{name} must be a NumPy or pyopencl array: {error}") from None
+    except (TypeError, RuntimeError) as error:  # Its library says what to do.
+        raise DtypeError(f"{wanted}: {error}") from None
+    if array.dtype == object and array.ndim == 0:
+        dense = next((f".{x}()" for x in ("toarray", "todense") if hasattr(value, x)), None)
+        raise DtypeError(f"{wanted}; " + (f"make it dense with {dense}" if dense else "convert it"))
+    return array
+
+
+def _type_name(value: object) -> str:
+    return f"{type(value).__module__.partition('.')[0]}.{type(value).__name__}"
 
 
 def signature(x: Any) -> tuple[Any, ...] | None:
@@ -65,10 +72,6 @@ def signature(x: Any) -> tuple[Any, ...] | None:
     if isinstance(x, Array):
         return x.shape, x.strides, x.dtype, x.context, x.queue, is_prepared(x)
     return x.shape, x.strides, x.dtype, None, x.flags.aligned, type(x)
-
-
-def is_prepared(x: Any) -> bool:
-    return type(x) is Prepared and x.forms is not None
 
 
 def strided(x: Operand) -> Strided | None:

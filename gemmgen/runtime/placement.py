@@ -10,6 +10,7 @@ import pyopencl as cl
 from gemmgen.errors import ShapeError
 from gemmgen.recent import Recent
 from gemmgen.runtime.executable import Repeater
+from gemmgen.runtime.prepared import buffer_of
 from gemmgen.runtime.product import INPUTS, Overwritten
 
 Span = tuple[int, int] | None  # The bytes that an operand reaches, counted from its offset.
@@ -73,7 +74,7 @@ def _offset(array: Any, span: Any) -> int:
         return 0
     start = array.offset
     offset, stray = divmod(start, array.dtype.itemsize)
-    if stray or start + span[0] < 0 or start + span[1] > array.base_data.size:
+    if stray or start + span[0] < 0 or start + span[1] > buffer_of(array).size:
         raise ShapeError("a device array is misaligned or reaches outside its buffer")
     return int(offset)
 
@@ -91,8 +92,8 @@ def _extent(array: Any, span: Any, has_sub_buffers: bool) -> tuple[object, int, 
     """The allocation, and the bytes of it that are spanned."""
     if array is None or not array.size:
         return None, 0, 0
-    data, start = array.base_data, array.offset
-    if isinstance(data, cl.SVMPointer):
+    data, start = buffer_of(array), array.offset
+    if hasattr(data, "svm_ptr"):
         root, start = 0, start + data.svm_ptr
     elif has_sub_buffers and (parent := data.associated_memobject):
         root, start = parent.int_ptr, start + data.offset

@@ -13,9 +13,10 @@ from gemmgen.recent import Recent
 from gemmgen.runtime import recording
 from gemmgen.runtime.direct import OnDevice
 from gemmgen.runtime.operands import Operands, require_writable, signature
-from gemmgen.runtime.product import Bound, require_scalars
+from gemmgen.runtime.product import Bound
 from gemmgen.runtime.request import Options, requests_for
 from gemmgen.runtime.runners import runner_for
+from gemmgen.runtime.scalars import scalar_checker
 from gemmgen.runtime.session import Session
 from gemmgen.runtime.spread import Spread
 
@@ -27,7 +28,8 @@ class Plan:
         requests = requests_for(operands, options)
         self._request = request = requests[0]
         self._options = options
-        require_scalars(request.element, alpha=alpha, beta=beta)
+        self.scalar = scalar_checker(request.element)
+        alpha, beta = self.scalar("alpha", alpha), self.scalar("beta", beta)
         self._signature = tuple(map(signature, operands))
         self._alpha, self._beta = alpha, beta
         self.bias: Any = None
@@ -74,10 +76,8 @@ class Plan:
     ) -> Any:
         if bias is None:
             bias = self.bias
-        if alpha is None:
-            alpha = self._alpha
-        if beta is None:
-            beta = self._beta
+        alpha = self._alpha if alpha is None else self.scalar("alpha", alpha)
+        beta = self._beta if beta is None else self.scalar("beta", beta)
         runner = self._on_device
         if runner and (place := runner.placements.find(a, b, out, bias)):
             unwatched = not (Session.forked or recording.active)
@@ -118,7 +118,7 @@ class Plan:
                 _require_same(name, given, planned)
         options = self._options._replace(dtype=self._request.result.dtype)
         if options.device is None and not any(isinstance(x, Array) for x in operands):
-            options = options._replace(device=self._request.queue)
+            options = options._replace(device=self._request.session.handle)
         return self._siblings.put(signatures, Plan(operands, self._alpha, 0, options))
 
 

@@ -1,18 +1,17 @@
 """One product on raw buffers, with a kernel for each way in which calls differ."""
 
 import math
-import numbers
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
 
-from gemmgen.elements import Element
-from gemmgen.errors import Cause, KernelError, OptionError
+from gemmgen.errors import Cause, KernelError
 from gemmgen.families.job import ALIGNMENT, NARROW_INDEX_LIMIT, Job, Matrix
 from gemmgen.runtime.driver_errors import await_success, failing_as
 from gemmgen.runtime.executable import BUFFER_SLOTS, Buffers, Executable, Repeater, Scalars
+from gemmgen.runtime.prepared import buffer_of
 from gemmgen.runtime.request import Request
 from gemmgen.store.lookup import Choice
 
@@ -39,9 +38,7 @@ class _Circumstances(NamedTuple):
 class Product:
     def __init__(self, request: Request, job: Job, weights: str | None) -> None:
         """`weights` names the buffer that holds prepared weights, if one does."""
-        self._session, self._queue = request.session, request.queue
-        out_of_order = cl.command_queue_properties.OUT_OF_ORDER_EXEC_MODE_ENABLE
-        self._in_order = not self._queue.properties & out_of_order
+        self._session, self._work_queue = request.session, request.work_queue
         self._job = job
         self._ladder = request.ladder
         self._room = min(self._session.device.limits.allocation_bytes, request.memory)
@@ -54,7 +51,6 @@ class Product:
         self._bound: dict[_Circumstances, Bound] = {}
         self._last: tuple[Scalars, Overwritten, Executable] | None = None
         self._ran: Executable | None = None
-        self._session.note_use_of(self._queue)
 
     def run(
         self,
@@ -62,7 +58,7 @@ class Product:
         scalars: Scalars,
         overwritten: Overwritten,
         wait_for: list[cl.Event],
-        forms: Any = None,
+        weights: Any = None,
     ) -> cl.Event:
         last = self._last
         if last and last[0] == scalars and last[1] == overwritten:
@@ -72,35 +68,35 @@ class Product:
             self._last = scalars, overwritten, executable
         try:
             if executable.constants:
-                form = self._form(executable.constants, forms, buffers, scalars)
+                form = self._form(executable.constants, weights, buffers, scalars)
                 buffers = (*buffers[:4], form)
                 if form is None:
                     executable = self.bind(scalars, overwritten, unsplittable=True).executable
             self._ran = executable
-            return self._session.enqueue(
-                executable, self._queue, self._in_order, buffers, scalars, wait_for
-            )
+            return self._work_queue.enqueue(executable, buffers, scalars, wait_for)
         except KernelError as error:
             if error.cause != Cause.MEMORY or not executable.schedule.temporary_bytes:
                 raise
         # Temporaries are touched before the result is, so nothing has been written to it yet.
         self._session.release_memory()
         self._room, self._bound, self._last = executable.schedule.temporary_bytes // 2, {}, None
-        return self.run(buffers, scalars, overwritten, wait_for, forms)
+        return self.run(buffers, scalars, overwritten, wait_for, weights)
 
-    def repeater(self, buffers: Buffers, scalars: Scalars, forms: Any) -> Repeater | None:
+    def repeater(self, buffers: Buffers, scalars: Scalars, weights: Any) -> Repeater | None:
         """Does the last run again, whose arguments these are."""
         ran = self._ran
-        if not ran or not self._in_order:
-            return None
-        if ran.constants:
-            buffers = (*buffers[:4], forms[ran.constants.identity])
-        return self._session.repeater(ran, self._queue, buffers, scalars)
+        assert ran
+        if not ran.constants:
+            return self._work_queue.repeater(ran, buffers, scalars)
+        memory = buffer_of(weights)
+        forms = memory.forms
+        form = None if memory.exposed else forms.get(ran.constants.identity)
+        again = form and self._work_queue.repeater(ran, (*buffers[:4], form), scalars)
+        return again and (lambda wait_for: again(wait_for) if memory.forms is forms else None)
 
     def bind(self, scalars: Scalars, overwritten: Overwritten, unsplittable: bool = False) -> Bound:
         *offsets, alpha, beta = scalars
         job = self._job
-        require_scalars(job.element, alpha=alpha, beta=beta)
         misaligned = tuple(
             x.buffer
             for x in (job.a, job.b, job.c)
@@ -137,10 +133,16 @@ class Product:
             epilogue=replace(job.epilogue, beta=now.beta, bias=bias),
         )
 
-    def _form(self, passes: Executable, forms: Any, buffers: Buffers, scalars: Scalars) -> Any:
+    def _form(self, passes: Executable, weights: Any, buffers: Buffers, scalars: Scalars) -> Any:
         """The weights after `passes`, which run once; None if those raised their flag."""
+        memory = buffer_of(weights)
+        forms = {} if memory.exposed else memory.forms
         if passes.identity not in forms:
-            queue, flag = self._session.side_queue, np.zeros(1, np.uint64)
+            queue, flag = self._session.new_queue(), np.zeros(1, np.uint64)
+            with failing_as(Cause.LAUNCH):
+                if memory.reached:  # A kernel of the caller's may have left no event.
+                    (weights.queue or self._work_queue.queue).finish()
+                weights.finish()
             with self._session.preparing, failing_as(Cause.MEMORY):
                 form = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, passes.workspace_bytes)
                 await_success(passes.enqueue(queue, (*buffers[:4], form), scalars, None))
@@ -148,11 +150,3 @@ class Product:
                 raised = passes.schedule.guarded and flag[0] == passes.ticket
                 forms[passes.identity] = None if raised else form
         return forms[passes.identity]
-
-
-def require_scalars(element: Element, **scalars: Any) -> None:
-    kind, name = (numbers.Complex, "") if element.is_complex else (numbers.Real, "real ")
-    for option, value in scalars.items():
-        # bfloat16 scalars are not registered as numbers.
-        if not isinstance(value, kind) and type(value).__name__ != "bfloat16":
-            raise OptionError(f"{option} must be a {name}number, not {value!r}")

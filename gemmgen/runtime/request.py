@@ -17,6 +17,7 @@ from gemmgen.problem import ACTIVATIONS, PRECISIONS, require_choice
 from gemmgen.runtime.geometry import Sizes, Strided, result_shape
 from gemmgen.runtime.ladder import Ladder
 from gemmgen.runtime.operands import Operand, Operands, device_view
+from gemmgen.runtime.queues import WorkQueue
 from gemmgen.runtime.session import Session, own_session, session_in
 from gemmgen.store.files import PathSpec
 from gemmgen.store.lookup import Catalogue
@@ -40,8 +41,12 @@ class Request:
     result: Element
     options: Options
     session: Session
-    queue: cl.CommandQueue
+    work_queue: WorkQueue
     ladder: Ladder
+
+    @property
+    def queue(self) -> cl.CommandQueue:
+        return self.work_queue.queue
 
     @property
     def memory(self) -> int:
@@ -56,7 +61,7 @@ class Request:
     def new_result(self, on_host: bool) -> Any:
         if on_host:
             return np.empty(self.shape, self.result.dtype)
-        pool = self.session.result_pool(self.queue)
+        pool = self.session.result_pool()
         return device_view(self.queue, self.dense_result, allocator=pool)
 
     def for_part(self, out: Operand) -> "Request":
@@ -91,7 +96,8 @@ def requests_for(operands: Operands, options: Options) -> list[Request]:
                     "or cast the operands with .astype(numpy.float32)"
                 )
         ladder = Ladder(Catalogue(session.device, options.db), options.family, forced)
-        requests.append(Request(shape, element, result, options, session, queue, ladder))
+        work_queue = session.work_queue(queue)
+        requests.append(Request(shape, element, result, options, session, work_queue, ladder))
     return requests
 
 
@@ -109,8 +115,11 @@ def check_types(operands: Operands, options: Options) -> tuple[Element, Element]
 
 def place(
     spec: DeviceSpec, element: Element, arrays: list[Array]
-) -> tuple[Session, cl.CommandQueue]:
-    """Arrays that are on a device decide; `spec` may only agree, or name a queue for them."""
+) -> tuple[Session, cl.CommandQueue | None]:
+    """Arrays that are on a device decide; `spec` may only agree, or name a queue for them.
+
+    There is no queue if neither is there a device array nor does `spec` name one.
+    """
     contexts = {array.context for array in arrays}
     if isinstance(spec, cl.CommandQueue):
         contexts.add(spec.context)
@@ -118,7 +127,7 @@ def place(
         raise DeviceError("the operands and the queue must share one OpenCL context")
     if not contexts:
         session = own_session(spec if isinstance(spec, cl.Device) else select(spec, element))
-        return session, session.queue
+        return session, None
     context = contexts.pop()
     assert context is not None
     queues = [spec, *(array.queue for array in arrays)]

@@ -10,6 +10,7 @@ from gemmgen.runtime.direct import OnDevice
 from gemmgen.runtime.driver_errors import translated
 from gemmgen.runtime.operands import Operands, device_layout
 from gemmgen.runtime.request import Request
+from gemmgen.runtime.staging import Staging
 from gemmgen.runtime.transfers import Load
 
 
@@ -18,7 +19,7 @@ class RoundTrip:
         self, request: Request, operands: Operands, outline: Operands, runner: OnDevice
     ) -> None:
         """`outline` is how `operands` lie on the device, and `runner` multiplies them there."""
-        self._queue, self._staging = request.queue, request.session.staging
+        self._request = request
         self._runner = runner
         self._key = object()
         self._travellers = [
@@ -32,15 +33,17 @@ class RoundTrip:
         """Not a broadcast batch, of which only a part travels."""
         return all(all(x.strides[:-2]) for x in operands if isinstance(x, np.ndarray))
 
-    def run(self, operands: Operands, alpha: Any, beta: Any, new_result: bool) -> None:
+    def run(
+        self, staging: Staging, operands: Operands, alpha: Any, beta: Any, new_result: bool
+    ) -> None:
         """After a KernelError, only a `new_result` may have changed."""
-        there, staging = list(operands), self._staging
+        there, queue = list(operands), self._request.queue
         slots, inputs, result = [], [], None
         try:
             for position, name, layout in self._travellers:
                 slots.append(slot := staging.idle_slot(name, 0, layout.bytes))
                 load = Load(operands[position], slot.buffer, layout)
-                there[position] = slot.view(self._key, self._queue, layout)
+                there[position] = slot.view(self._key, queue, layout)
                 if name == "out":
                     result = load
                 if beta or name != "out":
@@ -50,7 +53,7 @@ class RoundTrip:
             [done] = self._runner.run(a, b, out, alpha, beta, bias).events
             for slot in slots:
                 slot.last_use = done
-            self._queue.flush()
+            queue.flush()
             if not result:
                 return
             if new_result:

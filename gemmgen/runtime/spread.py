@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -14,6 +13,7 @@ from gemmgen.runtime.panels import Region
 from gemmgen.runtime.product import Bound
 from gemmgen.runtime.request import Request
 from gemmgen.runtime.runners import Runner, runner_for
+from gemmgen.runtime.threads import Threads
 from gemmgen.timing import sample
 
 # Large enough to fill each kind of device, and timed through the host like the real product.
@@ -45,9 +45,9 @@ class Spread:
     def run(self, a: Any, b: Any, out: Any, alpha: Any, beta: Any, bias: Any) -> Any:
         result = self._first.new_result(on_host=True) if out is None else out
         work = self._work(Matrices.of(Operands(a, b, out, bias), result).without_overlap())
-        with ThreadPoolExecutor(len(work), "gemmgen-device") as threads:
+        with Threads(len(work), "gemmgen-device") as threads:
             shares = [
-                threads.submit(runner.run, x.a, x.b, x.out, alpha, beta, x.bias)
+                threads.start(runner.run, x.a, x.b, x.out, alpha, beta, x.bias)
                 for runner, x in work
             ]
             for share in shares:

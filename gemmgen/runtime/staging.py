@@ -1,7 +1,6 @@
 """The device buffers that host operands pass through, kept from call to call."""
 
-import threading
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 
 import pyopencl as cl
@@ -13,6 +12,7 @@ from gemmgen.recent import Recent
 from gemmgen.runtime.driver_errors import await_success
 from gemmgen.runtime.geometry import Strided
 from gemmgen.runtime.operands import device_view
+from gemmgen.runtime.threads import Threads
 from gemmgen.runtime.transfers import Channel, Load
 
 _SHARE_KEPT = 16  # Between calls, no more than this fraction of the device's memory is kept.
@@ -43,13 +43,12 @@ class Slot:
 
 
 class Staging:
-    """One call at a time may use it, under `lock`."""
+    """One call at a time may use it."""
 
     def __init__(self, context: cl.Context, handle: cl.Device, limits: Limits) -> None:
-        self.lock = threading.Lock()
         self.up = Channel(context, handle, limits)
         self.down = Channel(context, handle, limits)
-        self.downloader = ThreadPoolExecutor(1, "gemmgen-download")
+        self.downloader = Threads(1, "gemmgen-download")
         self._context = context
         self._most_kept = limits.global_bytes // _SHARE_KEPT
         self._slots: dict[tuple[str, int], Slot] = {}
@@ -78,3 +77,9 @@ class Staging:
     def trim(self, most: int | None = None) -> None:
         if self._held > (self._most_kept if most is None else most):
             self._slots, self._held = {}, 0
+
+    def close(self) -> None:
+        """Wait for the copies that are under way: they write to the caller's arrays."""
+        self.downloader.shutdown(cancel_futures=True)
+        self.up.close()
+        self.down.close()

@@ -1,5 +1,6 @@
 """Products with host operands: panel by panel, with copies beside the arithmetic."""
 
+import threading
 from concurrent.futures import Future, wait
 from typing import Any
 
@@ -16,9 +17,11 @@ from gemmgen.runtime.feeder import Absent, Feeder, element_on_device
 from gemmgen.runtime.matrices import Matrices
 from gemmgen.runtime.operands import Operands, device_view, signature
 from gemmgen.runtime.panels import Region, Sizes, Tenant
+from gemmgen.runtime.prepared import buffer_of
 from gemmgen.runtime.product import Bound
 from gemmgen.runtime.request import Request
 from gemmgen.runtime.round_trip import RoundTrip
+from gemmgen.runtime.staging import Staging
 
 _LEAST_MEMORY = 2**10  # A failure with panels this small is not about their size.
 
@@ -26,7 +29,7 @@ _LEAST_MEMORY = 2**10  # A failure with panels this small is not about their siz
 class Streamed:
     def __init__(self, request: Request, operands: Operands) -> None:
         self._request = request
-        self._staging = request.session.staging
+        self._lock = threading.RLock()
         self._on_host = operands.result_on_host
         self._memory = request.memory
         self._allocation = request.session.device.limits.allocation_bytes
@@ -41,61 +44,73 @@ class Streamed:
         """The kernels for the first panel, found without moving any data."""
         shaped = Matrices.of(operands, self._placeholder())
         while True:
-            parts = self._feeder(shaped).outline(tuple(slice(0, size) for size in self._panel))
+            parts = self._feeder(shaped, None).outline(
+                tuple(slice(0, size) for size in self._panel)
+            )
             runner = self._runner(parts, last=self._panel[-1] >= self._whole[-1])
             try:
                 return runner.bind(parts, alpha, beta)
             except KernelError as error:
                 if error.cause != Cause.MEMORY:
                     raise
-                with self._staging.lock:
+                with self._lock:
                     self._shrink(error)
 
     def run(self, a: Any, b: Any, out: Any, alpha: Any, beta: Any, bias: Any) -> Any:
         operands = Operands(a, b, out, bias)
         result = self._request.new_result(self._on_host) if out is None else out
         shaped = Matrices.of(operands, result)
-        with self._staging.lock:
-            self._staging.trim(self._memory)
-            try:
-                fits = self._panel == self._whole
-                if fits and self._in_one_trip(shaped, alpha, beta, out is None):
-                    return result
-                todo = [tuple(slice(0, size) for size in self._whole[:-1])]
-                while todo:
-                    shaped = self._safe_from_overwriting(shaped)
-                    todo = self._attempt(shaped, todo, alpha, beta)
-            finally:
-                self._staging.trim()
+        with self._lock:
+            self._run(shaped, alpha, beta, out is None)
         return result
 
-    def _in_one_trip(self, shaped: Matrices, alpha: Any, beta: Any, new_result: bool) -> bool:
+    def _run(self, shaped: Matrices, alpha: Any, beta: Any, new_result: bool) -> None:
+        todo = [tuple(slice(0, size) for size in self._whole[:-1])]
+        while todo:
+            try:
+                with self._request.work_queue.staging() as staging:
+                    staging.trim(self._memory)
+                    if not self._in_one_trip(staging, shaped, alpha, beta, new_result):
+                        shaped = self._safe_from_overwriting(shaped)
+                        self._attempt(staging, shaped, todo, alpha, beta)
+                    staging.trim()
+                return
+            except KernelError as error:
+                failure = error.with_traceback(None)
+            self._request.session.host_queue.renew()
+            self._shrink(failure)
+
+    def _in_one_trip(
+        self, staging: Staging, shaped: Matrices, alpha: Any, beta: Any, new_result: bool
+    ) -> bool:
         """False if the product is still to be made."""
+        if self._panel != self._whole:
+            return False
         if not self._round_trip:
             if not RoundTrip.suits(shaped.operands):
                 return False
-            outline = self._feeder(shaped).outline(tuple(slice(0, size) for size in self._whole))
+            outline = self._feeder(shaped, None).outline(
+                tuple(slice(0, size) for size in self._whole)
+            )
             runner = self._runner(outline, last=True)
             self._round_trip = RoundTrip(self._request, shaped.operands, outline, runner)
-        try:
-            self._round_trip.run(shaped.operands, alpha, beta, new_result)
-        except KernelError as error:
-            failure = error.with_traceback(None)
-        else:
-            return True
-        self._shrink(failure)
-        return False
+        self._round_trip.run(staging, shaped.operands, alpha, beta, new_result)
+        return True
 
-    def _attempt(self, shaped: Matrices, todo: list[Region], alpha: Any, beta: Any) -> list[Region]:
-        """Returns the regions of the result that are still untouched, after a lack of memory."""
+    def _attempt(
+        self, staging: Staging, shaped: Matrices, todo: list[Region], alpha: Any, beta: Any
+    ) -> None:
+        """After a KernelError, `todo` holds the regions of the result that are still untouched."""
         regions = [part for region in todo for part in panels.regions(region, self._panel[:-1])]
         outcomes: list[Future[None] | None] = []
-        feeder = self._feeder(shaped)
+        feeder = self._feeder(shaped, staging)
         failure = None
         try:
             with failing_as(Cause.LAUNCH):
                 for region in regions:
-                    outcomes.append(self._compute(feeder, region, alpha, beta, len(regions) > 1))
+                    outcomes.append(
+                        self._compute(staging, feeder, region, alpha, beta, len(regions) > 1)
+                    )
         except KernelError as error:
             failure = error.with_traceback(None)
         finally:
@@ -107,12 +122,18 @@ class Streamed:
                     raise late
                 failure = late
                 left.append(region)
+        todo[:] = left
         if failure:
-            self._shrink(failure)
-        return left
+            raise failure
 
     def _compute(
-        self, feeder: Feeder, region: Region, alpha: Any, beta: Any, more_follow: bool
+        self,
+        staging: Staging,
+        feeder: Feeder,
+        region: Region,
+        alpha: Any,
+        beta: Any,
+        more_follow: bool,
     ) -> Future[None] | None:
         """Every step of k for one region. The result's host memory changes only at the end."""
         k, queue = self._whole[-1], self._request.queue
@@ -131,7 +152,7 @@ class Streamed:
             return None
         download = feeder.download_of(region + steps[0], out_slot, out.events[0])
         if more_follow and self._request.session.device.limits.opencl > (1, 0):
-            out_slot.download = self._staging.downloader.submit(download)
+            out_slot.download = staging.downloader.start(download)
             return out_slot.download
         download()
         return None
@@ -141,12 +162,11 @@ class Streamed:
         # Some drivers say "out of resources" at the launch when they mean memory.
         if failure.cause not in (Cause.MEMORY, Cause.LAUNCH) or held < _LEAST_MEMORY:
             raise failure
-        self._staging.trim(0)
         self._request.session.release_memory()
         self._memory = held // 2
-        self._panel = self._choose_panel()
-        self._runners.clear()
         self._round_trip = None
+        self._runners.clear()
+        self._panel = self._choose_panel()
 
     def _choose_panel(self) -> Sizes:
         whole, memory = self._whole, self._memory
@@ -167,7 +187,7 @@ class Streamed:
         a, b, out, bias = shaped.operands
         if self._on_host:
             return shaped.without_overlap()
-        if any(isinstance(x, Array) and x.base_data == out.base_data for x in (a, b, bias)):
+        if any(isinstance(x, Array) and buffer_of(x) == buffer_of(out) for x in (a, b, bias)):
             raise DeviceError("this product needs panels, so out must not share an input's buffer")
         return shaped
 
@@ -186,8 +206,8 @@ class Streamed:
                 tenants.append(Tenant(shaped.axes(name), size, wide, workspace.get(name, 0)))
         return tenants
 
-    def _feeder(self, shaped: Matrices) -> Feeder:
-        return Feeder(self._request, shaped, k_is_cut=self._panel[-1] < self._whole[-1])
+    def _feeder(self, shaped: Matrices, staging: Staging | None) -> Feeder:
+        return Feeder(self._request, shaped, self._panel[-1] < self._whole[-1], staging)
 
     def _placeholder(self) -> Any:
         request = self._request

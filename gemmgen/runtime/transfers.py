@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from concurrent.futures import wait
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from gemmgen.runtime.driver_errors import await_success
 from gemmgen.runtime.geometry import Strided
 from gemmgen.runtime.lane import Lane, new_stage
 from gemmgen.runtime.operands import Host
+from gemmgen.runtime.threads import Threads
 
 # A chunk stays in a core's cache between its two copies.
 _CHUNK_BYTES = 2 * KIB * KIB
@@ -46,7 +47,7 @@ class Channel:
         self._drivers_queue = self._another_queue()
         # OpenCL 1.0's calls are not thread-safe.
         self._count = min(_MOST_THREADS, os.cpu_count() or 1) if limits.opencl > (1, 0) else 1
-        self._threads = ThreadPoolExecutor(self._count, "gemmgen-copy")
+        self._threads = Threads(self._count, "gemmgen-copy")
         self._pins = limits.kind != "cpu"
         self._spare: list[Lane] = []
 
@@ -84,6 +85,12 @@ class Channel:
                     lane.fetch(data, buffer, data.dtype, ours)
             finally:
                 copied.wait()
+
+    def close(self) -> None:
+        self._threads.shutdown(cancel_futures=True)
+        for queue in (self._queue, self._drivers_queue):
+            with suppress(cl.Error):
+                queue.finish()
 
     def _share_with_driver(self, plain: list[tuple[Host, Any]], theirs: int) -> None:
         """It uploads the first `theirs` bytes, and we the rest."""
@@ -138,7 +145,7 @@ class Channel:
             return move(chunks)
         share = ceil_div(len(chunks), threads)
         moves = [
-            self._threads.submit(move, chunks[i : i + share]) for i in range(0, len(chunks), share)
+            self._threads.start(move, chunks[i : i + share]) for i in range(0, len(chunks), share)
         ]
         wait(moves)
         for finished in moves:

@@ -31,7 +31,9 @@ _SLACK = 1e-4  # What waiting adds to a single run.
 class Bench:
     def __init__(self, device: Device, db: Path | None) -> None:
         self._session = own_session(device)
-        self._gates = IsolatedGates(self._session.queue, self._session.programs)
+        self._gates = IsolatedGates(
+            self._session.context, self._session.handle, self._session.programs
+        )
         self._ladder = Ladder(Catalogue(device, db))
         self._executables: Recent[tuple[Profile, Problem], Executable] = Recent(64)
         self._workload: Workload | None = None
@@ -100,7 +102,7 @@ def time_matmul(
 def _measure(
     session: Session, executable: Executable, workload: Workload, profile: Profile, cutoff: float
 ) -> float:
-    queue = session.queue
+    queue = session.work_queue(session.queue)
     last: list[cl.Event] = []
     again: Repeater | None = None
     scalars = (workload.offset, workload.offset, workload.offset, 0, 1, 0)
@@ -108,11 +110,11 @@ def _measure(
     def run() -> None:
         """As a plan does it, so that the host's share of the time is the same."""
         nonlocal again
-        with session.launching:
+        with queue.launching:
             event = again and again(None)
         if not event:
-            event = session.enqueue(executable, queue, True, workload.buffers, scalars, [])
-            again = session.repeater(executable, queue, workload.buffers, scalars)
+            event = queue.enqueue(executable, workload.buffers, scalars, [])
+            again = queue.repeater(executable, workload.buffers, scalars)
         last[:] = [event]
 
     def wait() -> None:
