@@ -4,7 +4,6 @@ import math
 import shutil
 import subprocess
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 from helpers import GPU, cli
@@ -17,7 +16,6 @@ from gemmgen.families.rules import refusals
 from gemmgen.problem import Problem, Shape
 
 RV710 = DESCRIBED[0].limits
-RENDERS = Path(__file__).with_name("renders")
 
 
 @pytest.mark.parametrize(
@@ -83,12 +81,6 @@ def test_unreadable_profiles(text, message):
 def test_a_refusal_names_the_rule_the_need_and_the_limit(text, limits, element, expected):
     found = refusals(Profile.parse(text), Problem(Shape(64, 64, 64), element), limits)
     assert [(each.rule, each.need, each.limit) for each in found] == expected
-
-
-def test_the_committed_render_is_current():
-    """If this fails on purpose, emit it again and consider raising GENERATOR_VERSION."""
-    source = cli("emit", "1,4,32,4,4,4,4,1,0", "--device", "RV710").stdout
-    assert source == (RENDERS / "rv710.cl").read_text()
 
 
 @pytest.mark.skipif(not shutil.which("clang"), reason="needs clang")

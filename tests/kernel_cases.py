@@ -1,0 +1,137 @@
+"""Describes a kernel in plain values, and generates or runs it.
+
+The render, assembly and driver tests reach gemmgen's internals through this module alone.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import pyopencl as cl
+from helpers import GPU, H100, described
+
+import gemmgen
+from gemmgen.device import discovery
+from gemmgen.device.described import DESCRIBED
+from gemmgen.elements import float_element
+from gemmgen.errors import Cause, KernelError
+from gemmgen.families.profile import FAMILIES
+from gemmgen.families.rules import refusals, require_valid
+from gemmgen.families.scheduling import make_schedule
+from gemmgen.problem import Problem, Shape
+from gemmgen.runtime.geometry import Strided, make_job, operands_of
+from gemmgen.runtime.programs import Programs
+from gemmgen.runtime.session import own_session
+from gemmgen.runtime.verification import verify
+
+FAMILY_NAMES = frozenset(FAMILIES)
+# The most local memory that the hardware gives one work-group, by compute capability.
+NVIDIA_LOCAL_KIB = {80: 163, 86: 99, 87: 163, 89: 99, 90: 227, 100: 227, 120: 99}
+_TARGETS = {
+    "rv710": DESCRIBED[0].limits,
+    "cpu": replace(GPU, kind="cpu", compute_units=4, vector_width=8, dedicated_local=False),
+    "gpu": GPU,
+    **{
+        f"sm_{sm}": replace(H100, nvidia_sm=sm, local_bytes=kib * 1024)
+        for sm, kib in NVIDIA_LOCAL_KIB.items()
+    },
+}
+_FALLBACK = gemmgen.Profile.parse("blocked:")
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    source: str
+    local_size: tuple
+    rewrite: object  # None, or what gemmgen does to the driver's binary.
+
+
+@dataclass(frozen=True)
+class Case:
+    target: str  # "rv710", "cpu", "gpu", or an NVIDIA architecture such as "sm_80"
+    profile: str
+    dtype: str
+    layout: str = "NN"
+    shape: str = "512"
+    result: str | None = None  # The dtype of C, if it is not the operands'.
+    beta: bool = False
+    bias: str | None = None  # "row" or "column"
+    activation: str | None = None
+    wide: bool = False  # 64-bit indices
+    prepared: bool = False  # B has been through gemmgen.prepare.
+
+    def kernels(self):
+        """The family's kernel and its passes, without the kernel that it falls back on."""
+        profile, job, limits = self._parts()
+        launches = make_schedule(profile, job, limits, fallback=_FALLBACK).all_launches
+        found = (
+            Kernel(x.kernel.name, x.kernel.source, x.local_size, x.kernel.rewrite) for x in launches
+        )
+        own = f"gemm_{profile.family}"
+        kept = [x for x in dict.fromkeys(found) if x.name == own or not x.name.startswith("gemm_")]
+        return sorted(kept, key=lambda kernel: kernel.name != own)
+
+    def default_profiles(self, **fields):
+        """The first guesses of this profile's family, for this target, dtype and precision."""
+        profile, problem, limits = self._request()
+        guesses = (replace(x, **fields) for x in profile.defaults(problem, limits))
+        return [str(x) for x in guesses if not refusals(x, problem, limits)]
+
+    def runs_on(self, device):
+        """An NVIDIA GPU also runs what was generated for an older one, if the rules allow it."""
+        profile, problem, limits = self._request()
+        return (
+            device.limits.kind == limits.kind
+            and device.limits.nvidia_sm >= limits.nvidia_sm
+            and not refusals(profile, problem.real, device.limits)
+        )
+
+    def run(self, device):
+        """Runs exactly the target's kernels on `device`, and raises unless they match NumPy."""
+        profile, job, limits = self._parts()
+        session = own_session(device)
+        probe = partial(make_schedule, profile, limits=limits, fallback=_FALLBACK, probing=True)
+        verify(session.queue, session.programs, profile, job, probe)
+
+    def _request(self):
+        profile, element = gemmgen.Profile.parse(self.profile), float_element(self.dtype)
+        precision = profile.precision(element.real)
+        problem = Problem(Shape.parse(self.shape), element, self.layout, precision)
+        return profile, problem, _TARGETS[self.target]
+
+    def _parts(self):
+        profile, problem, limits = self._request()
+        require_valid(profile, problem.real, limits)
+        a, b, c = operands_of(problem)
+        c = replace(c, element=float_element(self.result or self.dtype))
+        bias = Strided.contiguous(c.element, c.shape[-1:]) if self.bias else None
+        element, aligned = problem.element, limits.kind != "cpu"
+        job = make_job(a, b, c, element, problem.precision, bias, self.activation, aligned)
+        bias = job.epilogue.bias and replace(job.epilogue.bias, axis=self.bias)
+        epilogue = replace(job.epilogue, beta=self.beta, bias=bias)
+        weights = replace(job.b, constant=self.prepared)
+        return profile, replace(job, b=weights, epilogue=epilogue, wide=self.wide), limits
+
+
+def pose_as_h100(monkeypatch, device, ptx_version):
+    """A queue on `device`, which claims to be an H100 but builds no tensor-core kernel.
+
+    Also returns two lists: the kernels that the driver compiled to PTX, and those that gemmgen
+    went on to load.
+    """
+    queue = cl.CommandQueue(cl.Context([discovery.handle(device)]))
+    compiled, loaded, compile_for_real = [], [], Programs._compile
+
+    def compile_as_nvidia(programs, kernel):
+        if "asm volatile" not in kernel.source:
+            return compile_for_real(programs, kernel)
+        ptx = f".version {ptx_version}\n.target sm_90, texmode_independent\n.reqntid 384, 1, 1\n"
+        compiled.append(kernel.name)
+        if kernel.rewrite:
+            kernel.rewrite(ptx.encode())
+        loaded.append(kernel.name)
+        raise KernelError(Cause.BUILD, "this device only poses as an H100", kernel.name)
+
+    monkeypatch.setattr(discovery, "record_of", lambda handle: described("H100", H100))
+    monkeypatch.setattr(Programs, "_compile", compile_as_nvidia)
+    return queue, compiled, loaded
