@@ -21,6 +21,9 @@ MAPS_BYTES = 3 * 128  # A work-group's tensor maps, for A, B and C.
 # A tensor map reaches a batch through a 32-bit coordinate that counts ALIGNMENT bytes.
 _MOST_BUFFER_BYTES = ALIGNMENT * 2**31
 _PROBING_GROUPS = 4
+# The kernels give tensormap.replace its strides in bytes. Before CUDA 12.5 (PTX 8.5, driver 555)
+# it takes them in units of 16 bytes, so a kernel would read and write far outside its buffers.
+_LEAST_PTX_VERSION = 8, 5
 
 
 def add_launch(profile: TensorProfile, job: Job, schedule: Schedule, sharing_warps: int) -> None:
@@ -87,6 +90,11 @@ def retarget(binary: bytes) -> bytes:
     ptx, targets = re.subn(rb"(?m)^\.target sm_90\b", b".target sm_90a", binary.rstrip(b"\0"))
     # setmaxnreg takes effect only if the kernel's register count is fixed at its entry.
     ptx, kernels = re.subn(rb"(?m)^\.reqntid .*$", rb"\g<0>\n.minnctapersm 1", ptx)
-    if (targets, kernels) != (1, 1):
+    version = re.search(rb"(?m)^\.version (\d+)\.(\d+)", ptx)
+    if not version or (targets, kernels) != (1, 1):
         raise KernelError(Cause.BUILD, "the driver's binary is not PTX for sm_90", "gemm_hopper")
+    major, minor = map(int, version.groups())
+    if (major, minor) < _LEAST_PTX_VERSION:
+        need = "the hopper family needs NVIDIA's driver 555 or later"
+        raise KernelError(Cause.BUILD, f"{need}; this one has PTX {major}.{minor}", "gemm_hopper")
     return ptx.replace(b"//sm90a ", b"")
