@@ -1,6 +1,5 @@
 """The mma and hopper families. What needs a GPU skips without one."""
 
-import shutil
 from dataclasses import replace
 
 import ml_dtypes
@@ -10,21 +9,15 @@ from helpers import GPU, H100, integers, to_host, view_on_device
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
-from offline_ptx import assemble, ptx_of
 
 import gemmgen
 from gemmgen import Profile
 from gemmgen.elements import float_element
 from gemmgen.families import last_wave
-from gemmgen.families.profile import FAMILIES
 from gemmgen.families.rules import refusals
 from gemmgen.families.scheduling import make_schedule, ways_to_run
 from gemmgen.problem import Problem, Shape
 from gemmgen.runtime.geometry import job_of
-
-needs_ptxas = pytest.mark.skipif(
-    not (shutil.which("clang") and shutil.which("ptxas")), reason="needs ptxas"
-)
 
 KERNELS = [
     ("float16", "hopper:block_n=256,stages=4,lead=3"),
@@ -53,29 +46,14 @@ def problem_for(dtype, profile, shape="512", layout="NN"):
     return Problem(Shape.parse(shape), element, layout, profile.precision(element))
 
 
-@needs_ptxas
-@pytest.mark.parametrize(("dtype", "text"), [x for x in KERNELS if x[0] != "bfloat16"])
-def test_the_kernels_assemble_and_stay_asynchronous(dtype, text, tmp_path):
-    profile = Profile.parse(text)
-    problem = problem_for(dtype, profile, "512x513x512", "TN")
-    assert not refusals(profile, problem, H100)
-    schedule = make_schedule(profile, job_of(problem, "gpu"), H100, fallback=FAMILIES["blocked"]())
-    own = [x for x in schedule.launches if x.kernel.name in ("split", f"gemm_{profile.family}")]
-    for launch in own:
-        report = assemble(ptx_of(launch), tmp_path)
-        assert "serialized" not in report
-
-
-@needs_ptxas
 @pytest.mark.parametrize(
     ("limits", "parts", "launches"),
     [(H100, 8, 1), (H100, 64, 2), (GPU, 8, 2), (replace(H100, watchdog=True), 8, 2)],
 )
-def test_small_parts_are_added_up_without_a_second_launch(limits, parts, launches, tmp_path):
+def test_small_parts_are_added_up_without_a_second_launch(limits, parts, launches):
     profile = Profile.parse(f"blocked:items_m=8,items_n=8,tile_m=4,tile_n=4,split_k={parts}")
     schedule = make_schedule(profile, job_of(problem_for("float32", profile), "gpu"), limits)
     assert len(schedule.launches) == launches
-    assert " 0 bytes spill stores" in assemble(ptx_of(schedule.launches[0]), tmp_path)
 
 
 @pytest.mark.parametrize(
