@@ -1,14 +1,19 @@
 """What must be arranged before the OpenCL loader starts, and what to say when it finds nothing."""
 
+import atexit
 import os
 import platform
+import shutil
 import sys
+import tempfile
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 
 
 def prepare_environment() -> None:
     _register_intel_runtime()
+    _give_pocl_a_folder()
     # PoCL's timings flip by a factor of two unless its threads are pinned. It pins thread i to
     # core i, which would escape a narrower affinity mask.
     if sys.platform == "linux" and len(os.sched_getaffinity(0)) == os.cpu_count():
@@ -27,6 +32,27 @@ def _register_intel_runtime() -> None:
             library = str(Path(file.locate()).resolve())
             if library not in known:
                 os.environ["OCL_ICD_FILENAMES"] = os.pathsep.join([*known, library])
+
+
+def _give_pocl_a_folder() -> None:
+    """PoCL compiles in its cache folder, and lists no device if it cannot make that folder."""
+    if sys.platform == "win32" or "POCL_CACHE_DIR" in os.environ:
+        return
+    caches = os.environ.get("XDG_CACHE_HOME") or Path(os.environ.get("HOME", ""), ".cache")
+    if not _writable(Path(caches, "pocl", "kcache")):
+        with suppress(OSError):  # The other drivers do without.
+            os.environ["POCL_CACHE_DIR"] = folder = tempfile.mkdtemp(prefix="gemmgen-pocl-")
+            atexit.register(shutil.rmtree, folder, ignore_errors=True)
+
+
+def _writable(folder: Path) -> bool:
+    """Whether `folder` takes files, or could be made. Leaves nothing behind."""
+    try:
+        nearest = next(filter(Path.exists, (folder, *folder.parents)), folder)
+        tempfile.TemporaryFile(dir=nearest).close()
+    except OSError:
+        return False
+    return True
 
 
 def how_to_get_a_driver() -> str:

@@ -15,10 +15,12 @@ from gemmgen.errors import Cause, KernelError
 from gemmgen.families import GENERATOR_VERSION, rendering
 from gemmgen.families.launch import Kernel
 from gemmgen.recent import Recent
-from gemmgen.runtime import disk_cache
+from gemmgen.runtime import disk_cache, invoker_cache
 from gemmgen.runtime.driver_errors import failing_as, translated
 
 _PROGRAMS_KEPT = 128
+
+invoker_cache.keep_in_memory()
 
 
 class Programs:
