@@ -56,6 +56,65 @@ def test_the_default_is_the_strongest_that_has_the_dtype(attached, monkeypatch):
     assert selection.select(None) == attached[1]
 
 
+def card(name, vendor, units, mhz, sm=0, integrated=False):
+    device = described(name, replace(GPU, compute_units=units, nvidia_sm=sm), vendor=vendor)
+    return replace(device, clock_mhz=mhz, unified_memory=integrated)
+
+
+CARDS = {
+    "GT 710": card("GeForce GT 710", "NVIDIA", 1, 954, sm=35),
+    "GTX 1050": card("GeForce GTX 1050", "NVIDIA", 5, 1455, sm=61),
+    "GTX 1060": card("GeForce GTX 1060", "NVIDIA", 10, 1708, sm=61),
+    "RTX 3050": card("GeForce RTX 3050 Laptop GPU", "NVIDIA", 16, 1500, sm=86),
+    "RTX 3060": card("GeForce RTX 3060", "NVIDIA", 28, 1777, sm=86),
+    "RTX 4090": card("GeForce RTX 4090", "NVIDIA", 128, 2520, sm=89),
+    "A100": card("A100-SXM4-40GB", "NVIDIA", 108, 1410, sm=80),
+    "Iris Xe": card("Intel(R) Iris(R) Xe Graphics", "Intel", 96, 1300, integrated=True),
+    "Arc A380": card("Intel(R) Arc(TM) A380 Graphics", "Intel", 128, 2450),
+    "Arc A770": card("Intel(R) Arc(TM) A770 Graphics", "Intel", 512, 2400),
+    "Arc B580": card("Intel(R) Arc(TM) B580 Graphics", "Intel", 160, 2850),
+    "Vega 8": card("gfx90c:xnack-", "AMD", 8, 2000, integrated=True),
+    "780M": card("gfx1103", "AMD", 6, 2700, integrated=True),
+    "RX 580": card("Ellesmere", "AMD", 36, 1340),
+    "RX 6600": card("gfx1032", "AMD", 14, 2490),
+    "RX 6600, Mesa": card("AMD Radeon RX 6600 (radeonsi, gfx1032, LLVM 19.1)", "AMD", 28, 2490),
+    "RX 7900 XTX": card("gfx1100", "AMD", 48, 2304),
+    "RX 7900 XTX, Mesa": card("AMD Radeon RX 7900 XTX (radeonsi, DRM 3.59)", "AMD", 96, 2304),
+    "MI210": card("gfx90a:sramecc+:xnack-", "AMD", 104, 1700),
+}
+
+
+@pytest.mark.parametrize(
+    ("stronger", "weaker", "element"),
+    [
+        ("GTX 1060", "Iris Xe", FLOAT32),
+        ("GTX 1050", "Iris Xe", FLOAT32),
+        ("RTX 3050", "Iris Xe", FLOAT32),
+        ("Iris Xe", "GT 710", FLOAT32),
+        ("GTX 1050", "Vega 8", FLOAT32),
+        ("RTX 3050", "780M", FLOAT32),
+        ("Arc A380", "780M", FLOAT32),
+        ("RX 7900 XTX", "Arc A770", FLOAT32),
+        ("RX 7900 XTX, Mesa", "Arc A770", FLOAT32),
+        ("RX 6600", "RX 580", FLOAT32),
+        ("RTX 3060", "RX 6600, Mesa", FLOAT32),
+        ("Arc B580", "RX 6600", FLOAT32),
+        ("RTX 4090", "A100", FLOAT32),
+        ("A100", "RTX 4090", FLOAT64),
+        ("MI210", "RTX 4090", FLOAT64),
+    ],
+)
+def test_the_default_is_the_stronger_of_two_gpus(attached, stronger, weaker, element):
+    attached[:] = CARDS[weaker], CARDS[stronger]
+    assert selection.select(None, element) == CARDS[stronger]
+
+
+def test_of_two_runtimes_for_one_cpu_intels_is_the_default_though_it_reports_no_clock(attached):
+    intel = described("Ryzen 5", CPU, "Intel(R) OpenCL", "AuthenticAMD")
+    attached[:] = replace(attached[0], clock_mhz=3600), intel
+    assert selection.select(None) == intel
+
+
 def test_a_name_that_matches_different_devices_lists_them(attached):
     with pytest.raises(DeviceError, match=r"(?s)several devices.*1: GeForce.*2: Radeon"):
         selection.select("gpu")

@@ -73,7 +73,15 @@ def _describe(index: int | None, device: cl.Device) -> Device:
     limits = _limits(device)
     name = " ".join(printable(_query(device, "name", "unnamed device")).split())
     identity = identify(device.platform.name, _query(device, "vendor", ""), name, limits)
-    return Device(index, name, identity, limits, printable(_query(device, "driver_version", "")))
+    return Device(
+        index,
+        name,
+        identity,
+        limits,
+        driver=printable(_query(device, "driver_version", "")),
+        clock_mhz=_query(device, "max_clock_frequency", 0),
+        unified_memory=limits.opencl > (1, 0) and bool(_query(device, "host_unified_memory", 0)),
+    )
 
 
 def _query(device: cl.Device, name: str, otherwise: Any) -> Any:

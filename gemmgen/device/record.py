@@ -13,6 +13,8 @@ class Device:
     identity: Identity
     limits: Limits
     driver: str
+    clock_mhz: int = 0  # Zero where the driver does not say.
+    unified_memory: bool = False  # Whether its memory is the host's, as an integrated GPU's is.
 
     @property
     def attached(self) -> bool:

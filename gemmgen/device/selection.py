@@ -8,6 +8,7 @@ import pyopencl as cl
 from gemmgen.device.described import DESCRIBED
 from gemmgen.device.discovery import devices, record_of
 from gemmgen.device.drivers import how_to_get_a_driver
+from gemmgen.device.rates import estimated_rate
 from gemmgen.device.record import Device
 from gemmgen.elements import FLOAT32, FLOAT64, Element
 from gemmgen.errors import DeviceError
@@ -38,7 +39,7 @@ def strongest(element: Element = FLOAT32) -> Device:
     if not attached:
         raise DeviceError(how_to_get_a_driver())
     capable = [device for device in attached if supports(device, element)]
-    return max(capable or attached, key=_strength)
+    return max(capable or attached, key=lambda device: _strength(device, element))
 
 
 def supports(device: Device, element: Element) -> bool:
@@ -47,13 +48,13 @@ def supports(device: Device, element: Element) -> bool:
     return element.size >= 4 or device.limits.short_stores
 
 
-def _strength(device: Device) -> tuple[bool, bool, int, bool]:
-    limits = device.limits
-    # An integrated Intel GPU counts eight-lane units where the others count whole multiprocessors.
-    lanes = 8 if device.identity.vendor == "Intel" else 64
+def _strength(device: Device, element: Element) -> tuple[bool, bool, float, bool]:
+    kind = device.limits.kind
+    # Two runtimes report different clocks for one CPU, so only its cores count.
+    rate = estimated_rate(device, element) if kind == "gpu" else device.limits.compute_units
     # Of two CPU runtimes, Intel's launches in a tenth of PoCL's time.
     quick = "Intel" in device.identity.platform
-    return limits.kind == "gpu", limits.kind == "cpu", limits.compute_units * lanes, quick
+    return kind == "gpu", kind == "cpu", rate, quick
 
 
 def _from_pyopencl_ctx() -> cl.Device | None:
