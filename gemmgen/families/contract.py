@@ -97,7 +97,9 @@ def add_group_per_block(
     )
     kernel, local_size = Kernel(f"gemm_{template}", source), profile.local_size
     blocks = block_count(job, *profile.block)
-    at_once = watchdog.blocks_in_a_launch(profile, job.k_part or job.k, schedule.limits)
+    at_once = watchdog.blocks_in_a_launch(
+        profile, job.element, job.k_part or job.k, schedule.limits
+    )
     for first in range(0, blocks, at_once):
         global_size = (min(at_once, blocks - first) * local_size[0], *local_size[1:])
         own = tuple(starting_at(first)[0])

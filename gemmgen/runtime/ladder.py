@@ -83,7 +83,7 @@ class Ladder:
 
     def admit(self, gates: Gates, profile: Profile, job: Job, room: int) -> Executable:
         limits = self.catalogue.limits(profile.family)
-        profile = watchdog.with_short_blocks(profile, job.k, limits)
+        profile = watchdog.with_short_blocks(profile, job.element, job.k, limits)
         fallback = None
         if profile.needs_fallback(job.element.real):
             plain = replace(job, precision="fma")
