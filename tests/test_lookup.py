@@ -6,7 +6,9 @@ import pytest
 from helpers import GPU, H100, described, store
 
 from gemmgen.device.described import DESCRIBED
-from gemmgen.elements import BFLOAT16, FLOAT16
+from gemmgen.device.limits import true_local_bytes
+from gemmgen.elements import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
+from gemmgen.families.cost import cost
 from gemmgen.problem import Problem, Shape
 from gemmgen.runtime.ladder import Ladder
 from gemmgen.store import files
@@ -14,6 +16,7 @@ from gemmgen.store.lookup import Catalogue
 
 AMPERE = replace(GPU, nvidia_sm=75)
 CARD = described("Card 1", AMPERE)
+PACKAGED = files.PACKAGED
 
 
 @pytest.fixture(autouse=True)
@@ -146,3 +149,51 @@ def test_a_second_launch_counts_against_a_short_product(db, seconds, family):
     for profile, share in (("blocked:items_m=32,items_n=32,split_k=4", 0.95), ("mma:", 1)):
         store(db, card, profile, str(problem.shape), share * seconds, FLOAT16)
     assert Ladder(Catalogue(card, db)).first(problem).profile.family == family
+
+
+def nvidia(sm, units):
+    local_bytes = true_local_bytes(sm, GPU.local_bytes)
+    return described(
+        "Card", replace(GPU, nvidia_sm=sm, compute_units=units, local_bytes=local_bytes)
+    )
+
+
+@pytest.fixture
+def first_choice(monkeypatch, tmp_path):
+    """What a card that has never been tuned runs, with the packaged database or with none."""
+
+    def choose(card, problem, packaged=True):
+        monkeypatch.setattr(files, "PACKAGED", PACKAGED if packaged else tmp_path / "absent.db")
+        return Ladder(Catalogue(card, None)).first(problem)
+
+    return choose
+
+
+@pytest.mark.parametrize(("sm", "units"), [(75, 40), (80, 108), (86, 28), (100, 148), (120, 170)])
+def test_the_packaged_database_slows_no_other_architecture(first_choice, sm, units):
+    card = nvidia(sm, units)
+    kinds = [(FLOAT32, precision) for precision in ("full", "high", "tf32")]
+    for element, precision in [*kinds, (FLOAT16, "full"), (FLOAT64, "full")]:
+        for shape in ("512", "2048", "16x4096x4096"):
+            problem = Problem(Shape.parse(shape), element, "NN", precision)
+            ours, bare = (first_choice(card, problem, x).profile for x in (True, False))
+            assert ours.family == bare.family, problem
+            assert cost(ours, problem, card.limits) <= 1.25 * cost(bare, problem, card.limits)
+
+
+@pytest.mark.parametrize(
+    ("sm", "element", "precision", "family", "origin"),
+    [
+        (80, FLOAT32, "tf32", "mma", "default"),
+        (89, FLOAT32, "high", "mma", "default"),
+        (120, FLOAT16, "full", "mma", "default"),
+        (86, FLOAT64, "full", "blocked", "vendor"),
+        (80, FLOAT64, "full", "mma", "vendor"),
+        (90, FLOAT16, "full", "hopper", "architecture"),
+    ],
+)
+def test_a_card_borrows_only_rows_of_the_family_that_suits_it(
+    first_choice, sm, element, precision, family, origin
+):
+    choice = first_choice(nvidia(sm, 108), Problem(Shape.parse("4096"), element, "NN", precision))
+    assert (choice.profile.family, choice.origin) == (family, origin)

@@ -3,9 +3,11 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 
 from gemmgen.errors import Cause, DeviceError, KernelError, OptionError, ProfileError
 from gemmgen.families import blocked, watchdog
+from gemmgen.families.cost import cost
 from gemmgen.families.defaults import default_profiles, suitable_families
 from gemmgen.families.job import Job
 from gemmgen.families.profile import FAMILIES, Profile
@@ -14,10 +16,13 @@ from gemmgen.families.scheduling import make_schedule, ways_to_run
 from gemmgen.problem import Problem, require_choice
 from gemmgen.runtime.executable import Executable
 from gemmgen.runtime.gates import Gates
+from gemmgen.store import files
 from gemmgen.store.lookup import Catalogue, Choice
 
 # Every failure costs a build, so a family gets only this many from the database.
 _STORED_TRIES = 2
+# The cost model is good to about 11% for each of two profiles, so a smaller gap proves nothing.
+_MODEL_ERROR = 1.25
 
 
 @dataclass(frozen=True)
@@ -95,7 +100,30 @@ class Ladder:
         raise KernelError(Cause.MEMORY, f"needs {need} bytes of workspace but has {room}")
 
     def _candidates(self, problem: Problem) -> Iterator[Choice]:
-        yield from self.catalogue.choices(problem, self.family)
+        default = cache(lambda: next(self._defaults(problem), None))
+        for choice in self.catalogue.choices(problem, self.family):
+            if choice.origin != "vendor" or self._rivals(choice, default(), problem):
+                yield choice
+        yield from self._defaults(problem)
+        if self.family in (None, "blocked"):
+            yield from (Choice(profile, "fallback") for profile in blocked.ladder())
+
+    def _rivals(self, borrowed: Choice, default: Choice | None, problem: Problem) -> bool:
+        """Whether another architecture's winner may come before this device's own default."""
+        if default is None:
+            return True
+        # Timings on one architecture do not say which family is fastest on another.
+        if borrowed.profile.family != default.profile.family:
+            return False
+        if borrowed.database != files.PACKAGED:
+            return True
+        # Nobody chose the packaged rows for this device. If the nearest do not fit it, the rest
+        # may have been tuned for quite other shapes.
+        limits = self.catalogue.device.limits
+        theirs, ours = (cost(x.profile, problem, limits) for x in (borrowed, default))
+        return theirs <= _MODEL_ERROR * ours
+
+    def _defaults(self, problem: Problem) -> Iterator[Choice]:
         families = suitable_families(problem, self.catalogue.device.limits)
         for family in [FAMILIES[self.family]] if self.family else families:
             limits = self.catalogue.limits(family.family)
@@ -104,8 +132,6 @@ class Ladder:
                 humblest = min(defaults, key=lambda profile: profile.local_bytes(problem.element))
                 for profile in (defaults[0], replace(defaults[0], split_k=1), humblest):
                     yield Choice(profile, "default")
-        if self.family in (None, "blocked"):
-            yield from (Choice(profile, "fallback") for profile in blocked.ladder())
 
     def _nothing_valid(self, problem: Problem) -> Exception:
         device = self.catalogue.device
