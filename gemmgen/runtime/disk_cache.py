@@ -2,8 +2,9 @@
 
 import hashlib
 import os
+import re
+import secrets
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -13,8 +14,18 @@ import jinja2
 import platformdirs
 from jinja2.bccache import Bucket
 
+from gemmgen.arithmetic import round_up
+
+_MOST_BYTES = 512 * 2**20
+# Pruning lists the whole folder, so it makes this much room at a time.
+_HEADROOM_BYTES = 32 * 2**20
+_DISK_BLOCK_BYTES = 4096
+_ENTRY_NAME = re.compile(r"[0-9a-f]{40}\.")
 _DIGEST_BYTES = hashlib.sha256().digest_size
 _LOCK_WAIT_SECONDS = 60
+
+# The bytes that this process may save in a folder before it prunes again: none at first.
+_headroom: dict[Path, int] = {}
 
 
 def key_of(*parts: object) -> str:
@@ -23,22 +34,31 @@ def key_of(*parts: object) -> str:
 
 def load(name: str) -> bytes | None:
     """What was saved, if it is whole: a driver may crash on a truncated binary."""
+    path = _folder() / name
     try:
-        stored = (_folder() / name).read_bytes()
+        stored = path.read_bytes()
     except OSError:
         return None
+    _mark_used(path)
     digest, content = stored[:_DIGEST_BYTES], stored[_DIGEST_BYTES:]
     return content if hashlib.sha256(content).digest() == digest else None
 
 
 def save(name: str, content: bytes) -> None:
-    with suppress(OSError):
-        folder = _folder()
+    """`name` starts with a `key_of`, which is how pruning tells entries from other files."""
+    folder, stored = _folder(), hashlib.sha256(content).digest() + content
+    # If a killed process leaves its draft behind, that is pruned like any entry.
+    draft = f"{name}.{secrets.token_hex(8)}.draft"
+    try:
         folder.mkdir(parents=True, exist_ok=True, mode=0o700)
-        with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            draft = Path(scratch, name)
-            draft.write_bytes(hashlib.sha256(content).digest() + content)
-            draft.replace(folder / name)
+        (folder / draft).write_bytes(stored)
+        (folder / draft).replace(folder / name)
+    except OSError:
+        discard(draft)
+    _headroom[folder] = _headroom.get(folder, 0) - _on_disk(len(stored))
+    if _headroom[folder] < 0:
+        _headroom[folder] = _HEADROOM_BYTES
+        _prune(folder, _MOST_BYTES - _HEADROOM_BYTES)
 
 
 def discard(name: str) -> None:
@@ -52,8 +72,9 @@ def exclusive(name: str) -> Iterator[None]:
     with ExitStack() as stack:
         with suppress(OSError, NotImplementedError):
             _folder().mkdir(parents=True, exist_ok=True, mode=0o700)
-            lock = filelock.FileLock(_folder() / f"{name}.lock", timeout=_LOCK_WAIT_SECONDS)
-            stack.enter_context(lock)
+            path = _folder() / f"{name}.lock"
+            stack.enter_context(filelock.FileLock(path, timeout=_LOCK_WAIT_SECONDS))
+            _mark_used(path)  # So that a lock which is held is among the last to be pruned.
         yield
 
 
@@ -68,6 +89,35 @@ class CompiledTemplates(jinja2.BytecodeCache):
 
     def _name(self, bucket: Bucket) -> str:
         return f"{key_of(bucket.key, sys.version, jinja2.__version__)}.template"
+
+
+def _mark_used(path: Path) -> None:
+    # In the time of modification, because many file systems keep no time of access.
+    with suppress(OSError):
+        os.utime(path)
+
+
+def _prune(folder: Path, room: int) -> None:
+    """Keep the most recently used entries that fit in `room` bytes.
+
+    This takes no lock: to another process, a file that vanishes is only a miss.
+    """
+    entries = []
+    with suppress(OSError), os.scandir(folder) as files:
+        for file in files:
+            if _ENTRY_NAME.match(file.name):
+                with suppress(OSError):
+                    status = file.stat()
+                    entries.append((status.st_mtime_ns, status.st_size, file.name))
+    for _, size, name in sorted(entries, reverse=True):
+        room -= _on_disk(size)
+        if room < 0:
+            discard(name)
+
+
+def _on_disk(size: int) -> int:
+    """Even an empty lock file counts as a block, so that the number of files is bounded too."""
+    return round_up(max(size, 1), _DISK_BLOCK_BYTES)
 
 
 def _folder() -> Path:
