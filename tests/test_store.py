@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import pytest
@@ -184,3 +185,14 @@ def test_a_full_disk_loses_no_committed_row(db):
     assert message.startswith(f"cannot use {db}")
     assert sql(db, "SELECT count(*) FROM trials") == [(int(written),)] != [(0,)]
     assert sql(db, "PRAGMA integrity_check") == [("ok",)]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="two slashes must name a local path")
+@pytest.mark.parametrize("name", ["plain.db", "a?mode=rw#b %41 \u00e9.db"])
+def test_a_database_on_a_unc_path_opens(tmp_path, monkeypatch, name):
+    store(tmp_path / name, CARD, "blocked:pad=2")
+    # Windows takes the first part of //server/share/file for a host.
+    monkeypatch.setattr(Path, "as_uri", lambda path: f"file:{PureWindowsPath(path).as_posix()}")
+    result = cli("db", "list", "--json", "--db", f"/{tmp_path / name}")
+    assert result.exit_code == 0, result.stderr
+    assert [row["device"] for row in json.loads(result.stdout)] == [CARD.name]

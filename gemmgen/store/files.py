@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
+from urllib.parse import quote
 
 import platformdirs
 from sqlite_utils import Database
@@ -99,7 +100,9 @@ def _wrap(connection: sqlite3.Connection) -> Database:
 
 
 def _committed_state(path: Path) -> sqlite3.Connection:
-    connection = sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, timeout=_LOCK_WAIT_SECONDS)
+    # Path.as_uri would make a UNC path's server the URI's authority, which SQLite refuses.
+    uri = f"file:{quote(os.fsencode(path), safe='')}?mode=ro"
+    connection = sqlite3.connect(uri, uri=True, timeout=_LOCK_WAIT_SECONDS)
     try:
         connection.execute("PRAGMA schema_version")
     except sqlite3.Error as error:
