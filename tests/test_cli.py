@@ -1,9 +1,11 @@
 import json
 
+import click
 import pytest
 from helpers import cli, described, store
 
 import gemmgen
+from gemmgen.cli.main import main
 from gemmgen.elements import FLOAT32
 from gemmgen.errors import GemmgenError
 from gemmgen.problem import Shape
@@ -84,3 +86,22 @@ def test_a_bad_shape_file_names_the_line_and_the_cause(tmp_path, content, messag
     (path := tmp_path / "shapes.csv").write_text(content)
     with pytest.raises(GemmgenError, match=message):
         read_problems(path, [FLOAT32], ["NN"], "full")
+
+
+def single_options(command, words=()):
+    for option in command.params:
+        if isinstance(option, click.Option) and not (option.multiple or option.is_flag):
+            yield words, option.opts[0]
+    for name, each in getattr(command, "commands", {}).items():
+        yield from single_options(each, (*words, name))
+
+
+def test_a_repeated_option_that_takes_one_value_is_an_error(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    options = list(single_options(main))
+    assert {(("export",), "--device"), (("db", "merge"), "--db")} <= set(options)
+    for words, option in options:
+        result = cli(*words, option, "first", f"{option}=second")
+        assert result.exit_code == 2
+        assert f"{option} takes one value, but was given 2 times" in result.stderr
+    assert cli("devices", "--json", "--json").exit_code == 0

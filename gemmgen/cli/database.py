@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from gemmgen.cli.output import json_option, notice, print_json, print_table, speed, winner_json
+from gemmgen.cli.repeats import StrictGroup
 from gemmgen.cli.what import db_option
 from gemmgen.errors import DatabaseError
 from gemmgen.store import shipping
@@ -12,7 +13,7 @@ from gemmgen.store.files import file_to_write, files_to_read
 from gemmgen.store.reader import read
 
 
-@click.group()
+@click.group(cls=StrictGroup)
 def db() -> None:
     """Work with profile databases."""
 

@@ -11,12 +11,13 @@ from gemmgen.cli.exports import export, report
 from gemmgen.cli.measure import bench, verify
 from gemmgen.cli.output import notice
 from gemmgen.cli.profiles import check, emit
+from gemmgen.cli.repeats import StrictGroup
 from gemmgen.cli.tune import tune
 from gemmgen.device.identity import printable
 from gemmgen.errors import GemmgenError
 
 
-class _Commands(click.Group):
+class _Commands(StrictGroup):
     """Shows our errors and warnings as messages, without a traceback."""
 
     def invoke(self, ctx: click.Context) -> Any:
