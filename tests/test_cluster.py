@@ -38,6 +38,37 @@ def test_dask_vectors_and_16_bit_sums():
         gemmgen.matmul(ones, ones, np.empty((), "f2"))
 
 
+def test_dask_arrays_with_unknown_chunk_sizes():
+    da = pytest.importorskip("dask.array")
+    data, w = integers(30, 8), integers(8, 5)
+    data[10:20, 0] = 0  # The filter leaves this chunk empty.
+    x, kept = da.from_array(data, chunks=(10, 8)), data[data[:, 0] > 0]
+    r = x[x[:, 0] > 0]
+    for lazy, expected in [
+        (gemmgen.matmul(r, w), kept @ w),
+        (gemmgen.matmul(r, w, bias=w[0], activation="relu"), np.maximum(kept @ w + w[0], 0)),
+        (gemmgen.matmul(r.T, r), kept.T @ kept),
+        (gemmgen.matmul(r, r.T), kept @ kept.T),
+        (gemmgen.matmul(r, w[:, 0]), kept @ w[:, 0]),
+        (gemmgen.matmul(r[:, 0], r[:, 1]), kept[:, 0] @ kept[:, 1]),
+    ]:
+        assert_array_equal(lazy.compute(scheduler="sync"), expected, strict=True)
+    with pytest.raises(gemmgen.GemmgenError, match="compute_chunk_sizes"):
+        gemmgen.matmul(r.T, kept)
+    with pytest.raises(gemmgen.GemmgenError, match="8 columns but b has 5 rows"):
+        gemmgen.matmul(r, w.T)
+
+
+def test_a_device_array_beside_a_dask_array_is_named():
+    x, w = pytest.importorskip("dask.array").ones((4, 4), dtype="f4"), integers(4, 4)
+    with pytest.raises(gemmgen.GemmgenError, match=r"b is prepared weights.*pass the NumPy array"):
+        gemmgen.matmul(x, gemmgen.prepare(w))
+    with pytest.raises(gemmgen.GemmgenError, match=r"a is a pyopencl array.*pass a\.get"):
+        gemmgen.matmul(gemmgen.to_device(w), x)
+    with pytest.raises(gemmgen.GemmgenError, match="bias is a pyopencl array"):
+        gemmgen.matmul(x, w, bias=gemmgen.to_device(w[0]))
+
+
 def test_two_tuners_share_a_study_and_try_no_profile_twice(tmp_path):
     pytest.importorskip("grpc")
     with socket.create_server(("127.0.0.1", 0)) as free:

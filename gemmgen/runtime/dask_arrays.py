@@ -1,18 +1,22 @@
 """Products of Dask arrays, whose blocks the workers multiply."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
+from pyopencl.array import Array
 
-from gemmgen.errors import OptionError
+from gemmgen.errors import DtypeError, OptionError, ShapeError
 from gemmgen.runtime.geometry import result_shape
-from gemmgen.runtime.operands import Operands
+from gemmgen.runtime.operands import Operands, Prepared, as_operand
 from gemmgen.runtime.product import require_scalars
 from gemmgen.runtime.request import Options, check_types
 
 Multiply = Callable[..., Any]
+
+_ADVICE = "call compute_chunk_sizes() on the Dask arrays whose shape has a nan"
 
 
 def is_dask(x: object) -> bool:
@@ -29,11 +33,12 @@ def multiply_lazily(
         raise OptionError("a product of Dask arrays is lazy, so it takes neither out nor beta")
     if not isinstance(options.device, str | int | tuple | None):
         raise OptionError("each Dask worker finds its own device; give its name or index")
-    a, b, _, bias = (None if x is None else da.asarray(x) for x in operands)
-    assert a is not None and b is not None
-    shape = result_shape(a.shape, b.shape)
+    a, b = _as_dask("a", operands.a), _as_dask("b", operands.b)
+    bias = None if operands.bias is None else _as_dask("bias", operands.bias)
+    _check_shapes(a, b, bias)
     element, result = check_types(Operands(a, b, None, bias), options)
     require_scalars(element, alpha=alpha)
+    without_new_axes = (..., *(0 if x.ndim == 1 else slice(None) for x in (a, b)))
     a, b = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b
 
     # Sums over the blocks of k stay in the accumulator's type; the epilogue follows them once.
@@ -56,7 +61,40 @@ def multiply_lazily(
         bias_index = None if bias is None else (n,)
         index = (*batch, m, n)
         sums = da.blockwise(finish, index, sums, index, bias, bias_index, meta=sums._meta)
-    return sums.astype(result.dtype).reshape(shape)
+    return sums.astype(result.dtype)[without_new_axes]
+
+
+def _as_dask(name: str, x: Any) -> Any:
+    import dask.array
+
+    if isinstance(x, Array):
+        kind, remedy = (
+            ("prepared weights", "the NumPy array that they were prepared from")
+            if isinstance(x, Prepared)
+            else ("a pyopencl array", f"{name}.get()")
+        )
+        raise DtypeError(
+            f"{name} is {kind} on this process's device, which Dask's workers cannot reach; "
+            f"with a Dask array, pass {remedy}"
+        )
+    da: Any = dask.array
+    # Whatever has a shape may be on disk, and Dask reads it a block at a time.
+    return da.asarray(x if hasattr(x, "shape") else as_operand(name, x))
+
+
+def _check_shapes(a: Any, b: Any, bias: Any) -> None:
+    """Dask gives a size that it does not know as nan. Each block's product checks those."""
+    shapes = [[1 if math.isnan(size) else size for size in x.shape] for x in (a, b)]
+    k_axis = max(b.ndim - 2, 0)
+    if a.ndim and b.ndim and math.isnan(a.shape[-1] + b.shape[k_axis]):
+        both_unknown = math.isnan(a.shape[-1]) and math.isnan(b.shape[k_axis])
+        blocks = a.numblocks[-1], b.numblocks[k_axis]
+        if blocks[0] != blocks[1] or not (both_unknown or blocks[0] == 1):
+            raise ShapeError(f"cannot match the chunks of {a.shape} and {b.shape}; {_ADVICE}")
+        shapes[0][-1] = shapes[1][k_axis] = 1
+    if bias is not None and math.isnan(bias.size + (b.shape[-1] if b.ndim > 1 else 1)):
+        raise ShapeError(f"cannot match a bias of {bias.shape} to {b.shape}; {_ADVICE}")
+    result_shape(tuple(shapes[0]), tuple(shapes[1]))
 
 
 def _block_product(matmul: Multiply, a: Any, b: Any, **keywords: Any) -> Any:
