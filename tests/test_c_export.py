@@ -2,6 +2,7 @@
 
 import subprocess
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from helpers import GPU, cli, described, store
@@ -47,6 +48,49 @@ def test_on_the_tuned_device_no_fallback_is_needed(example, faulty, driver_log):
 )
 def test_elsewhere_a_plainer_kernel_runs(example, faulty, faults):
     example(faulty(**faults) | ({} if faults else {"POCL_MAX_WORK_GROUP_SIZE": "8"}))
+
+
+@pytest.fixture
+def sgemm(tmp_path, db, faulty):
+    """Makes each call, on the tuned device, and returns what c_export_caller.c says of each."""
+    store(db, described(NAME), "blocked:items_m=16,items_n=4,tile_m=4,buffers=2")
+    assert cli("export", tmp_path, "--db", db).exit_code == 0
+    source, caller = Path(__file__).with_name("c_export_caller.c"), tmp_path / "caller"
+    subprocess.run(["cc", *STRICT, "-I", tmp_path, source, "-lOpenCL", "-o", caller], check=True)
+
+    def run(*calls):
+        lines = "\n".join(" ".join(map(str, call)) for call in calls)
+        env = faulty(alias=NAME)
+        result = subprocess.run([caller], input=lines, env=env, capture_output=True, text=True)
+        assert result.returncode == 0, result.stderr
+        if "unallocated" in result.stdout:
+            pytest.skip("the device has no buffer this large")
+        return result.stdout.split()
+
+    return run
+
+
+def test_transposes_mean_what_they_mean_in_cblas(sgemm):
+    valid = [(111, 111), (0, 111), (112, 111), (113, 0), (1, 111)]
+    invalid = [(2, 0), (0, -1), (ord("N"), ord("N")), (114, 111), (101, 111)]
+    answers = sgemm(*((*pair, 5, 6, 7, 0, 8, 8, 8) for pair in valid + invalid))
+    assert answers == ["right"] * 5 + ["-30"] * 5  # CL_INVALID_VALUE
+
+
+def test_a_long_pitch(sgemm):
+    answers = sgemm(
+        (0, 0, 8, 64, 256, 0, 50_000_000, 64, 64),
+        (0, 0, 8, 64, 3, 0, 4, 200_000_000, 64),
+        (0, 0, 2, 64, 16, 0, 16, 64, 400_000_000),
+        (1, 0, 8, 64, 3, 0, 200_000_000, 64, 64),
+        (0, 0, 1, 64, 16, 0, 2**62, 64, 2**62),
+    )
+    assert answers == ["right"] * 5
+
+
+def test_matrices_past_element_2_to_the_30(sgemm):
+    answers = sgemm((0, 0, 2, 9, 20, 0, 2**30 + 4, 12, 12), (0, 0, 5, 9, 20, 2**30 + 4, 20, 12, 12))
+    assert answers == ["right"] * 2
 
 
 def test_export_overwrites_only_its_own_files(tmp_path):

@@ -1,5 +1,6 @@
 """A device's portable winners as a C99 header."""
 
+import itertools
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from gemmgen.families.profile import Profile
 from gemmgen.families.rendering import render_file
 from gemmgen.families.rules import refusals
 from gemmgen.families.scheduling import make_schedule
-from gemmgen.problem import LAYOUTS, Problem, Shape
+from gemmgen.problem import LAYOUTS, MAX_SIDE, Problem, Shape
 from gemmgen.runtime.geometry import job_of
 from gemmgen.store.records import Winner
 
@@ -41,6 +42,7 @@ class Entry:
     problem: Problem
     tuned: bool
     aligned: bool
+    wide: bool  # Its indices have 64 bits.
     gemm: int
     finish: int  # -1 without a split of k.
     block: tuple[int, int]
@@ -66,13 +68,18 @@ def write_c_sources(folder: Path, device: Identity, winners: list[Winner]) -> li
                 for aligned in (True, False)[limits.kind == "cpu" :]:
                     entries.append(_entry(problem, profile, limits, programs, aligned, tuned=True))
             rungs = list(blocked.ladder())
-            for profile in (rungs[0], rungs[-2]):
-                problem = Problem(Shape(64, 64, 64), element, layout)
-                entries.append(_entry(problem, profile, limits, programs, False, tuned=False))
+            problem = Problem(Shape(64, 64, 64), element, layout)
+            # The header may run on any device, and an old one may lack 64-bit integers.
+            for wide, profile in itertools.product((False, True), (rungs[0], rungs[-2])):
+                entries.append(_entry(problem, profile, limits, programs, wide=wide))
     context = {"entries": entries, "programs": list(programs), "elements": elements}
     files = {
         "gemmgen.h": render_file(
-            "export/gemmgen.h.j2", words=device.name.split(), literal=c_string, **context
+            "export/gemmgen.h.j2",
+            words=device.name.split(),
+            literal=c_string,
+            max_side=MAX_SIDE,
+            **context,
         ),
         "example.c": render_file("export/example.c.j2"),
         **{
@@ -113,8 +120,9 @@ def _entry(
     profile: Profile,
     limits: Limits,
     programs: dict[Program, int],
-    aligned: bool,
-    tuned: bool,
+    aligned: bool = False,
+    tuned: bool = False,
+    wide: bool = False,
 ) -> Entry:
     # With a long k, a kernel's scratch memory is as large as any call can need.
     deep = replace(problem.shape, k=max(problem.shape.k, 8192 * profile.split_k + 1))
@@ -125,7 +133,7 @@ def _entry(
         b=replace(job.b, aligned=aligned),
         c=replace(job.c, aligned=aligned),
         epilogue=replace(job.epilogue, beta=True),
-        wide=False,
+        wide=wide,
     )
     # The header launches once, and sets each size as an argument of its own.
     schedule = make_schedule(profile, job, replace(limits, watchdog=False, nvidia_sm=0))
@@ -136,13 +144,15 @@ def _entry(
 
     def number(launch: Launch) -> int:
         kernel = launch.kernel
-        program = Program(kernel.name, kernel.source, tuple(map(_initialiser, launch.arguments)))
+        arguments = tuple(_initialiser(argument, wide) for argument in launch.arguments)
+        program = Program(kernel.name, kernel.source, arguments)
         return programs.setdefault(program, len(programs))
 
     return Entry(
         problem=problem,
         tuned=tuned,
         aligned=aligned,
+        wide=wide,
         gemm=number(gemm),
         finish=number(rest[-1]) if profile.split_k > 1 else -1,
         block=(constants["block_m"], constants["block_n"]) if persistent else profile.block,
@@ -154,13 +164,17 @@ def _entry(
     )
 
 
-def _initialiser(argument: Argument) -> str:
-    kind = "BUFFER" if "*" in argument.type else "REAL" if "real" in argument.type else "INT"
-    if argument.name in _FIELDS:
-        return f"GEMMGEN_{kind}_({_FIELDS[argument.name]})"
+def _initialiser(argument: Argument, wide: bool) -> str:
+    whole = "cl_long" if wide and "index_t" in argument.type else "cl_int"
+    if field := _FIELDS.get(argument.name):
+        if "*" in argument.type:
+            return f"GEMMGEN_BUFFER_({field})"
+        if "real" in argument.type:
+            return f"GEMMGEN_REAL_({field})"
+        return f"GEMMGEN_WHOLE_({whole},{field})"
     # One product, whose temporaries each have a buffer of their own.
     unused = "batch_stride" in argument.name or argument.name == "scratch_offset"
-    return f"GEMMGEN_CONSTANT_({0 if unused else argument.value!s})"
+    return f"GEMMGEN_CONSTANT_({whole},{0 if unused else argument.value!s})"
 
 
 def _write(folder: Path, files: dict[str, str]) -> list[Path]:
