@@ -98,3 +98,13 @@ def test_export_overwrites_only_its_own_files(tmp_path):
     assert cli(*arguments).exit_code == cli(*arguments).exit_code == 0
     (tmp_path / "example.c").write_text("int main(void) {}")
     assert "was not written by gemmgen" in cli(*arguments).stderr
+
+
+@pytest.mark.parametrize("pattern", ["example.c", "gemmgen.h", "kernels/000_*.cl"])
+def test_export_keeps_a_file_of_its_own_that_was_edited(tmp_path, pattern):
+    arguments = "export", tmp_path, "--device", "RV710"
+    assert cli(*arguments).exit_code == 0
+    (path,) = tmp_path.glob(pattern)
+    path.write_text(edited := path.read_text().replace("int ", "long ", 1))
+    assert "has changed since" in cli(*arguments).stderr
+    assert path.read_text() == edited

@@ -140,3 +140,19 @@ def test_tune_all_tunes_each_distinct_device_once(faulty, db):
     env = faulty() | {"POCL_DEVICES": "pthread pthread"}
     arguments = "tune", "--device", "all", "--shape", 16, "--budget", 2, "--json", "--db", db
     assert len(json.loads(command(*arguments, env=env).stdout)) == 1
+
+
+def test_report_replaces_only_an_unchanged_report(tmp_path, db):
+    store(db, CARD, "blocked:pad=2")
+    out = tmp_path / "page.html"
+    assert cli("report", out, "--db", db).exit_code == cli("report", out, "--db", db).exit_code == 0
+    for text in (out.read_text() + "<p>My notes", '<meta name="keywords" content="gemmgen">'):
+        out.write_text(text)
+        assert "left as it is" in cli("report", out, "--db", db).stderr
+        assert out.read_text() == text
+
+
+def test_db_export_does_not_narrow_its_own_source(db):
+    winners = [store(db, CARD, "blocked:pad=2"), store(db, OTHER, "blocked:pad=3")]
+    assert "would lose" in cli("db", "export", db, "--device", "card", "--db", db).stderr
+    assert read(db).winners == winners

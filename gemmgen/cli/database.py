@@ -74,6 +74,8 @@ def export(out: Path, device: str | None, db: Path | None) -> None:
     """Write the winners alone to a small file, to ship with an app."""
     contents = shipping.sound_contents(file_to_write(db))
     if device:
+        if out.exists() and out.samefile(contents.path):
+            raise DatabaseError(f"{out} would lose its other devices' winners; name another file")
         contents = shipping.only(contents, shipping.stored_devices([contents], device))
     shipping.export([contents], out.absolute())
     notice(f"Wrote {len(contents.winners)} winners to {out} ({out.stat().st_size:,} bytes).")

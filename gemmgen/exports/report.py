@@ -11,6 +11,7 @@ from pathlib import Path
 from gemmgen.device.identity import Identity, printable
 from gemmgen.device.limits import Learned, Limits
 from gemmgen.errors import OptionError
+from gemmgen.exports.checksums import HTML_COMMENT, require_replaceable, with_checksum
 from gemmgen.families.rendering import render_file
 from gemmgen.problem import Problem
 from gemmgen.store.reader import read, read_trials
@@ -86,13 +87,8 @@ def write_report(database: Path, out: Path) -> None:
         render_file("export/report.html.j2", sections=sections, faults=contents.faults)
     )
     try:
-        if (
-            out.exists()
-            and out.stat().st_size
-            and b'content="gemmgen"' not in out.read_bytes()[:300]
-        ):
-            raise OptionError(f"{out} is not an earlier report, so it was left as it is")
-        out.write_text(page, encoding="utf-8")
+        require_replaceable(out, HTML_COMMENT)
+        out.write_text(with_checksum(page, HTML_COMMENT), encoding="utf-8")
     except OSError as error:
         raise OptionError(f"cannot write {out}: {error.strerror}") from None
 
