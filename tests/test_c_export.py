@@ -108,3 +108,26 @@ def test_export_keeps_a_file_of_its_own_that_was_edited(tmp_path, pattern):
     path.write_text(edited := path.read_text().replace("int ", "long ", 1))
     assert "has changed since" in cli(*arguments).stderr
     assert path.read_text() == edited
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("--dtype f16", "only float32 and float64, not float16"),
+        ("--dtype f32 --dtype c64", "only float32 and float64, not complex64"),
+        ("--family hopper", "only the blocked and packed families, not hopper"),
+        ("--shape 8:64", "no batches"),
+        ("--dtype f64", "needs float64"),
+        ("--family packed", "runs no packed kernel"),
+    ],
+)
+def test_a_filter_that_can_never_match_names_the_cause(tmp_path, options, cause):
+    result = cli("export", tmp_path, "--device", "RV710", *options.split())
+    assert result.exit_code == 1
+    assert cause in result.stderr
+    assert "gemmgen tune" not in result.stderr
+
+
+def test_a_single_column_finds_the_winner_that_tune_stores_for_it(tmp_path, db):
+    store(db, described(NAME), "blocked:", "1x512x64", layout="NT")
+    assert cli("export", tmp_path, "--shape", "512x1x64", "--db", db).exit_code == 0

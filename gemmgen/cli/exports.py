@@ -7,10 +7,16 @@ import click
 from gemmgen.cli.output import notice
 from gemmgen.cli.what import What, db_option, what_options
 from gemmgen.device.identity import Identity
+from gemmgen.device.limits import Limits
 from gemmgen.device.selection import select
-from gemmgen.errors import DatabaseError, DeviceError
+from gemmgen.elements import FLOAT32
+from gemmgen.errors import DatabaseError, DeviceError, OptionError
 from gemmgen.exports.c_sources import ELEMENTS, write_c_sources
 from gemmgen.exports.report import write_report
+from gemmgen.families.defaults import default_profiles
+from gemmgen.families.profile import FAMILIES
+from gemmgen.families.rules import refusals
+from gemmgen.problem import Problem, Shape
 from gemmgen.store import shipping
 from gemmgen.store.files import files_to_read
 from gemmgen.store.reader import Contents
@@ -21,6 +27,7 @@ from gemmgen.store.reader import Contents
 @what_options
 def export(folder: Path, what: What) -> None:
     """Write a device's portable kernels as C sources, for apps without Python."""
+    _require_exportable(what)
     paths = [what.db.absolute()] if what.db else files_to_read(None)
     files = [shipping.sound_contents(path) for path in paths]
     device = _stored_device(files, what)
@@ -31,10 +38,14 @@ def export(folder: Path, what: What) -> None:
         if winner.device == device
         and winner.profile.portable
         and winner.problem.element in ELEMENTS
+        and winner.problem.shape.batch == 1
     }
     if not found:
+        if known := [file.limits[device] for file in files if device in file.limits]:
+            _require_tunable(what, device, known[0])
         raise DatabaseError(
-            f"no portable float32 or float64 winner of {device} matches; run `gemmgen tune` on it"
+            f"no portable, unbatched float32 or float64 winner of {device} matches; "
+            "run `gemmgen tune` on it with the same options"
         )
     written = write_c_sources(folder, device, list(found.values()))
     notice(f"Wrote gemmgen.h, example.c and {len(written) - 2} kernels for {device} to {folder}")
@@ -48,6 +59,28 @@ def report(out: Path, db: Path | None) -> None:
     source = files_to_read(db)[0]
     write_report(source, out)
     notice(f"Wrote {out} from {source}")
+
+
+def _require_exportable(what: What) -> None:
+    """Refuse the options that select winners which the header cannot hold."""
+    for element in what.elements:
+        if element not in ELEMENTS:
+            raise OptionError(f"the C export has only float32 and float64, not {element}")
+    if what.family and not FAMILIES[what.family].portable:
+        portable = " and ".join(sorted(name for name, x in FAMILIES.items() if x.portable))
+        raise OptionError(f"the C export has only the {portable} families, not {what.family}")
+    if (shapes := what.stored_shapes) and all(shape.batch > 1 for shape in shapes):
+        raise OptionError("the C export has no batches; give shapes without one")
+
+
+def _require_tunable(what: What, device: Identity, limits: Limits) -> None:
+    """Refuse the options for which tuning this device could store nothing."""
+    family = FAMILIES[what.family or "blocked"]
+    for element in what.elements or [FLOAT32]:
+        problem = Problem(Shape(64, 64, 64), element)
+        if not default_profiles(family, problem, limits):
+            reasons = "; ".join(map(str, refusals(family(), problem, limits)))
+            raise DeviceError(f"{device} runs no {family.family} kernel in {element}: {reasons}")
 
 
 def _stored_device(files: list[Contents], what: What) -> Identity:

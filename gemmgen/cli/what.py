@@ -10,9 +10,10 @@ import click
 
 from gemmgen.device.record import Device
 from gemmgen.device.selection import DeviceSpec
-from gemmgen.elements import FLOAT32, float_element
+from gemmgen.elements import FLOAT32, Element, float_element
 from gemmgen.families.profile import FAMILIES
 from gemmgen.problem import LAYOUTS, PRECISIONS, Problem, Shape
+from gemmgen.runtime.geometry import job_of
 from gemmgen.shape_files import read_problems
 from gemmgen.store.records import Winner
 from gemmgen.tuning.api import ShapeSpec, resolve
@@ -58,12 +59,21 @@ class What:
     def has_shapes(self) -> bool:
         return bool(self.shapes or self.shapes_file)
 
-    def among(self, winners: list[Winner]) -> list[Winner]:
-        """Those that the options select. An option that is not given selects all."""
+    @property
+    def elements(self) -> list[Element]:
+        return [float_element(dtype) for dtype in self.dtypes]
+
+    @functools.cached_property
+    def stored_shapes(self) -> set[Shape]:
+        """The shapes asked for, as winners hold them: a single column is tuned as a single row."""
         shapes = {Shape.parse(text) for text in self.shapes}
         if self.shapes_file:
             shapes |= {x.shape for x in read_problems(self.shapes_file, [FLOAT32], ["NN"], "full")}
-        elements = {float_element(dtype) for dtype in self.dtypes}
+        return shapes | {job_of(Problem(x), "gpu").problem.shape for x in shapes if x.n == 1}
+
+    def among(self, winners: list[Winner]) -> list[Winner]:
+        """Those that the options select. An option that is not given selects all."""
+        shapes, elements = self.stored_shapes, self.elements
         return [
             winner
             for winner in winners
@@ -76,7 +86,7 @@ class What:
     def resolve(self) -> tuple[Device, list[Problem]]:
         shapes: list[ShapeSpec] = list(self.shapes)
         if self.shapes_file:
-            elements = [float_element(dtype) for dtype in self.dtypes] or [FLOAT32]
+            elements = self.elements or [FLOAT32]
             layouts = list(self.layouts) or ["NN"]
             shapes += read_problems(self.shapes_file, elements, layouts, self.precision)
         return resolve(self.device, shapes or None, self.dtypes, self.layouts, self.precision)

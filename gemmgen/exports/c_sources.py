@@ -54,7 +54,7 @@ class Entry:
 
 
 def write_c_sources(folder: Path, device: Identity, winners: list[Winner]) -> list[Path]:
-    """`winners` are portable, of ELEMENTS, and all for `device`."""
+    """`winners` are portable, unbatched, of ELEMENTS, and all for `device`."""
     programs: dict[Program, int] = {}
     entries = []
     limits = winners[0].limits
@@ -62,7 +62,7 @@ def write_c_sources(folder: Path, device: Identity, winners: list[Winner]) -> li
         each for each in ELEMENTS if each == FLOAT32 or each in {x.problem.element for x in winners}
     ]
     for element in elements:
-        own = [x for x in winners if x.problem.element == element and x.problem.shape.batch == 1]
+        own = [x for x in winners if x.problem.element == element]
         for layout in LAYOUTS:
             for problem, profile in _choices(own, layout, limits):
                 for aligned in (True, False)[limits.kind == "cpu" :]:
