@@ -1,5 +1,6 @@
 """Element types, as NumPy and OpenCL C know them."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -65,6 +66,9 @@ _BY_NAME = {element.name: element for element in FLOATS + _INTEGERS}
 _SHORT_NAMES = {"bf16": "bfloat16", "c64": "complex64", "c128": "complex128"} | {
     f"{prefix}{bits}": f"float{bits}" for prefix in ("f", "fp") for bits in (16, 32, 64)
 }
+_LIBRARY = re.compile(r"np|numpy|ml_dtypes|torch|tf|tensorflow|jnp|jax\.numpy|cp|cupy|tl|mx|paddle")
+# PyTorch's float has 32 bits, where NumPy's has 64.
+_TORCH_NAMES = {"float": "float32", "cfloat": "complex64"}
 
 
 def stored_element(dtype: np.dtype[Any]) -> Element:
@@ -75,10 +79,9 @@ def stored_element(dtype: np.dtype[Any]) -> Element:
 
 
 def float_element(spelling: DTypeLike) -> Element:
-    """The element of a product, from any NumPy spelling or a short one such as f32."""
+    """The element of a product, from any NumPy spelling or one such as f32 or torch.half."""
     if isinstance(spelling, str):
-        text = spelling.strip().lower().removeprefix("np.").removeprefix("numpy.")
-        spelling = _SHORT_NAMES.get(text, text)
+        spelling = _numpy_name(spelling)
     try:
         dtype = np.dtype(spelling)
     except (TypeError, ValueError, SyntaxError):
@@ -86,6 +89,17 @@ def float_element(spelling: DTypeLike) -> Element:
     if _BY_NAME.get(dtype.name) not in FLOATS:
         raise _unsupported(dtype)
     return _BY_NAME[dtype.name]
+
+
+def _numpy_name(spelling: str) -> str:
+    text = spelling.strip().lower()
+    # As Python prints a type: dtype('float32'), <dtype: 'float32'> or <class 'numpy.float32'>.
+    if printed := re.fullmatch(r"(?:dtype\(|<dtype: |<class )'(.+)'[)>]", text):
+        text = printed[1]
+    library, _, name = text.rpartition(".")
+    if library == "torch":
+        name = _TORCH_NAMES.get(name, name)
+    return _SHORT_NAMES.get(name, name) if name == text or _LIBRARY.fullmatch(library) else text
 
 
 def promote(first: np.dtype[Any], second: np.dtype[Any]) -> Element:

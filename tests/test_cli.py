@@ -1,4 +1,5 @@
 import json
+import warnings
 
 import click
 import pytest
@@ -105,3 +106,58 @@ def test_a_repeated_option_that_takes_one_value_is_an_error(tmp_path, monkeypatc
         assert result.exit_code == 2
         assert f"{option} takes one value, but was given 2 times" in result.stderr
     assert cli("devices", "--json", "--json").exit_code == 0
+
+
+def shapes_in(tmp_path, content):
+    """The problems in a shapes file, and the warnings about it."""
+    (path := tmp_path / "shapes.csv").write_text(content)
+    with warnings.catch_warnings(record=True, action="always") as said:
+        problems = read_problems(path, [FLOAT32], ["NN"], "full")
+    return list(map(str, problems)), " ".join(str(each.message) for each in said)
+
+
+@pytest.mark.parametrize("name", ["B", "batch_count", "Batch Size", "batches", "num_batches", "bs"])
+def test_other_names_for_the_batch(tmp_path, name):
+    assert shapes_in(tmp_path, f"{name},M,N,K\n16,2,3,4\n") == (["float32 16:2x3x4 NN"], "")
+
+
+def test_a_column_b_that_is_no_batch(tmp_path):
+    assert shapes_in(tmp_path, "m,n,k,B\n2,3,4,f32:column\n")[0] == ["float32 2x3x4 NN"]
+    cutlass = "m,n,k,A,B,batch_count\n2,3,4,f32:row,f32:column,5\n"
+    assert shapes_in(tmp_path, cutlass)[0] == ["float32 5:2x3x4 NN"]
+    with pytest.raises(GemmgenError, match="may or may not be the batch"):
+        shapes_in(tmp_path, "m,n,k,A,B\n2,3,4,8,12\n")
+    with pytest.raises(GemmgenError, match="two columns give batch"):
+        shapes_in(tmp_path, "m,n,k,batches,batch_size\n2,3,4,8,12\n")
+
+
+@pytest.mark.parametrize(
+    "row",
+    ["Total,6,8,10,", ",6,8,10,SUM:", "Average,3,4.5,5,", ",Grand Total,8,10,", "fc Total,6,8,9"],
+)
+def test_a_summary_row_is_skipped_with_a_notice(tmp_path, row):
+    problems, said = shapes_in(
+        tmp_path, f"name,m,n,k,note\ntotal_proj,2,3,4,\nmax pool,4,5,6,\n{row}"
+    )
+    assert problems == ["float32 2x3x4 NN", "float32 4x5x6 NN"]
+    assert "line 4: skipped as a total" in said
+
+
+def test_a_column_of_reductions_is_no_summary(tmp_path):
+    assert len(shapes_in(tmp_path, "m,n,k,reduce\n2,3,4,sum\n4,5,6,mean\n")[0]) == 2
+
+
+@pytest.mark.parametrize(
+    ("spelling", "name"),
+    [
+        ("torch.bfloat16", "bfloat16"),
+        ("torch.float", "float32"),
+        ("torch.half", "float16"),
+        ("torch.cfloat", "complex64"),
+        ("jnp.bfloat16", "bfloat16"),
+        ("<dtype: 'float16'>", "float16"),
+        ("<class 'numpy.float64'>", "float64"),
+    ],
+)
+def test_dtypes_as_other_libraries_print_them(tmp_path, spelling, name):
+    assert shapes_in(tmp_path, f"m,n,k,dtype\n2,3,4,{spelling}\n")[0] == [f"{name} 2x3x4 NN"]

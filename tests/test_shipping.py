@@ -92,11 +92,35 @@ def test_record_writes_what_tune_reads(tmp_path):
     assert path.read_text().endswith(",2\n")
 
 
-def test_record_leaves_another_file_alone(tmp_path):
-    (path := tmp_path / "notes.csv").write_text("precious\n")
+HEADER = "batch,m,n,k,layout,dtype,precision"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "precious\n",
+        f"{HEADER}\n1,2,3,4,NN,float32,full\n",
+        f"{HEADER},calls,note\n1,2,3,4,NN,float32,full,1,mine\n",
+        f"{HEADER},calls\n1,2,3,4,NN,f32,full,1\n",
+        f"{HEADER},calls\n1,2,3,4,NN,float32,full,\n",
+        f"{HEADER},calls\n1,2,3,4,NN,float32,full,1\n# Keep this one\n",
+        f"{HEADER},calls\n1,2,3,4,NN,float32,full,1\n1,20,30,40,NN,float32,full,1\n",
+    ],
+)
+def test_record_leaves_another_file_alone(tmp_path, content):
+    (path := tmp_path / "notes.csv").write_text(content)
     with pytest.raises(gemmgen.GemmgenError, match="left as it is"), gemmgen.record(path):
         pass
-    assert path.read_text() == "precious\n"
+    assert path.read_text() == content
+
+
+def test_record_replaces_an_earlier_recording(tmp_path):
+    path = tmp_path / "shapes.csv"
+    for sides in ((8, 9), (), (7,)):
+        with gemmgen.record(path):
+            for side in sides:
+                gemmgen.matmul(integers(side, side), integers(side, side))
+    assert path.read_text() == f"{HEADER},calls\n1,7,7,7,NN,float32,full,1\n"
 
 
 def test_every_packaged_row_parses_validates_and_renders():
