@@ -111,3 +111,14 @@ def test_an_absent_card_gets_an_unmeasured_starting_point(db):
     (row,) = json.loads(cli("db", "list", "--db", db, "--json").stdout)
     assert (row["device"], row["measured"], row["seconds"]) == ("ATI RV710", False, None)
     assert math.prod(gemmgen.Profile.parse(row["profile"]).local_size) <= 32
+
+
+def test_a_long_list_of_shapes_is_read_only_as_far_as_the_budget_reaches(tmp_path, monkeypatch):
+    path, made, check = tmp_path / "shapes.csv", [], Shape.__post_init__
+    path.write_text("m,n,k\n" + "".join(f"{2 + i % 300},{2 + i // 300},8\n" for i in range(50_000)))
+    monkeypatch.setattr(Shape, "__post_init__", lambda shape: (made.append(1), check(shape))[1])
+    # A storage that cannot be opened ends the command just before its search would start.
+    result = cli("tune", "--shapes", path, "--budget", 5, "--storage", "nosuchdb://")
+    assert "cannot use the storage" in result.stderr
+    assert "the first 1,000 problems" in result.stderr
+    assert len(made) < 25_000

@@ -14,6 +14,7 @@ from gemmgen.cli.what import What, what_options
 from gemmgen.store.files import file_to_write
 from gemmgen.store.records import Trial
 from gemmgen.tuning.api import DEFAULT_BUDGET, each_device
+from gemmgen.tuning.budget import Budget
 from gemmgen.tuning.progress import Outcome, Progress
 from gemmgen.tuning.targets import Target
 
@@ -31,12 +32,16 @@ def tune(what: What, budget: float, storage: str | None, as_json: bool) -> None:
     """Search for the fastest kernels and store them. --device all tunes each distinct device."""
     from gemmgen.tuning.tuner import tune_device  # Optuna is slow to load.
 
-    work = [replace(what, device=each).resolve() for each in each_device(what.device)]
-    path, share = file_to_write(what.db), budget / len(work)
+    specs = each_device(what.device)
+    work = [
+        (*replace(what, device=spec).resolve(share.enough_problems), share)
+        for spec, share in zip(specs, Budget.shares(budget, len(specs)), strict=True)
+    ]
+    path = file_to_write(what.db)
     outcomes: list[Outcome] = []
     try:
-        for device, problems in work:
-            with _display(share) as display:
+        for device, problems, share in work:
+            with _display(share.seconds) as display:
                 outcomes += tune_device(
                     device, problems, what.family, share, what.db, display, storage
                 )

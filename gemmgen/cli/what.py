@@ -83,13 +83,15 @@ class What:
             and (not self.layouts or winner.problem.layout in self.layouts)
         ]
 
-    def resolve(self) -> tuple[Device, list[Problem]]:
+    def resolve(self, enough: int | None = None) -> tuple[Device, list[Problem]]:
         shapes: list[ShapeSpec] = list(self.shapes)
         if self.shapes_file:
             elements = self.elements or [FLOAT32]
             layouts = list(self.layouts) or ["NN"]
-            shapes += read_problems(self.shapes_file, elements, layouts, self.precision)
-        return resolve(self.device, shapes or None, self.dtypes, self.layouts, self.precision)
+            shapes += read_problems(self.shapes_file, elements, layouts, self.precision, enough)
+        return resolve(
+            self.device, shapes or None, self.dtypes, self.layouts, self.precision, enough
+        )
 
 
 def what_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -14,6 +14,7 @@ from gemmgen.errors import OptionError, ShapeError
 from gemmgen.problem import Problem, Shape
 from gemmgen.store.files import PathSpec
 from gemmgen.store.records import Winner
+from gemmgen.tuning.budget import Budget
 from gemmgen.tuning.progress import Progress
 from gemmgen.tuning.targets import default_shapes
 
@@ -45,9 +46,8 @@ def tune(
         shapes = list(shapes)
     winners = []
     names = each_device(device)
-    for name in names:
-        chosen, problems = resolve(name, shapes, dtype, layout, precision)
-        share = budget if len(names) == 1 else budget / len(names)
+    for name, share in zip(names, Budget.shares(budget, len(names)), strict=True):
+        chosen, problems = resolve(name, shapes, dtype, layout, precision, share.enough_problems)
         outcomes = tune_device(chosen, problems, family, share, db, Progress(), storage)
         winners += [outcome.winner for outcome in outcomes]
     return winners
@@ -67,25 +67,32 @@ def resolve(
     dtype: DTypeLike | Sequence[DTypeLike] | None,
     layout: str | Sequence[str] | None,
     precision: str,
+    enough: int | None = None,
 ) -> tuple[Device, list[Problem]]:
-    """The device, and every combination of the shapes, dtypes and layouts."""
+    """The device, and every combination of the shapes, dtypes and layouts, up to `enough`."""
     elements = [float_element(each) for each in _listed(dtype)] or [FLOAT32]
     layouts = [str(each).strip().upper() for each in _listed(layout)]
     chosen = select(device, max(elements, key=lambda element: element.size), absent_too=True)
-    entries: list[tuple[Shape | Problem, str]] = (
-        list(default_shapes(chosen.limits))
-        if shapes is None
-        else [(_shape(each), "NN") for each in _shape_list(shapes)]
-    )
-    problems = [
+    specs = None if shapes is None else _shape_list(shapes)
+
+    def entries() -> Iterable[tuple[Shape | Problem, str]]:
+        return (
+            default_shapes(chosen.limits) if specs is None else ((_shape(x), "NN") for x in specs)
+        )
+
+    problems: dict[Problem, None] = {}
+    for problem in (
         entry if isinstance(entry, Problem) else Problem(entry, element, each, precision)
         for element in elements
-        for entry, usual in entries
+        for entry, usual in entries()
         for each in layouts or [usual]
-    ]
+    ):
+        problems[problem] = None
+        if len(problems) == enough:
+            break
     if not problems:
         raise OptionError("the list of shapes is empty")
-    return chosen, list(dict.fromkeys(problems))
+    return chosen, list(problems)
 
 
 def _listed(value: Any) -> list[Any]:

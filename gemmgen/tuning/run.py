@@ -18,6 +18,7 @@ from gemmgen.problem import Problem, Shape
 from gemmgen.store.lookup import Catalogue
 from gemmgen.store.writer import Writer
 from gemmgen.tuning import learning
+from gemmgen.tuning.budget import Budget
 from gemmgen.tuning.progress import Progress
 from gemmgen.tuning.search import Storage
 from gemmgen.tuning.targets import Target
@@ -38,12 +39,12 @@ class Run:
         runner: Device,
         path: Path,
         targets: list[Target],
-        budget: float,
+        budget: Budget,
         progress: Progress,
         storage: Storage,
     ) -> None:
         """Tunes for `device`, with candidates running on `runner`."""
-        self.end = time.monotonic() + budget
+        self.end = max(budget.end, time.monotonic())  # An earlier device may have run over.
         self.hard_end = self.end + _OVERTIME_SECONDS
         self.device = device
         self.storage = storage
@@ -51,12 +52,12 @@ class Run:
         self.veterans: dict[Hashable, set[Profile]] = {}
         self.progress = progress
         self.writer = Writer(path)
-        count = _worker_count(runner, targets, budget) if device.attached else 1
+        count = _worker_count(runner, targets, budget.seconds) if device.attached else 1
         self.workers = [Worker(runner, path) for _ in range(count)]
         self.threads = ThreadPoolExecutor(len(self.workers))
         self.failures: Counter[Cause] = Counter()
         self.last_failure: KernelError | None = None
-        self._patience = min(max(budget / 6, 4.0), 30.0)
+        self._patience = min(max(budget.seconds / 6, 4.0), 30.0)
         self._build_seconds: list[float] = []
         self._sound_local_bytes = 0
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from gemmgen.device.record import Device
 from gemmgen.device.selection import strongest
-from gemmgen.errors import OptionError, TuningError
+from gemmgen.errors import TuningError
 from gemmgen.families.defaults import default_profiles
 from gemmgen.problem import Problem
 from gemmgen.runtime.api import forget_plans
@@ -14,27 +14,26 @@ from gemmgen.runtime.ladder import Ladder
 from gemmgen.store.files import PathSpec, file_to_write
 from gemmgen.store.lookup import Catalogue
 from gemmgen.tuning.absent import choose_unmeasured
+from gemmgen.tuning.budget import Budget
 from gemmgen.tuning.contest import Contest
 from gemmgen.tuning.progress import Outcome, Progress
 from gemmgen.tuning.run import Run
 from gemmgen.tuning.search import open_storage
 from gemmgen.tuning.targets import Target, targets_for
 
-MAX_BUDGET = 30 * 24 * 3600
-
 
 def tune_device(
     device: Device,
     problems: Sequence[Problem],
     family: str | None,
-    budget: float,
+    budget: Budget,
     db: PathSpec,
     progress: Progress,
     storage: str | None = None,
 ) -> list[Outcome]:
-    if not isinstance(budget, int | float) or not 0 < budget <= MAX_BUDGET:
-        raise OptionError(f"the budget must be more than 0 and at most {MAX_BUDGET} seconds")
-    targets = targets_for(device, problems, family)
+    if len(problems) > (most := budget.most_problems):
+        progress.notice(f"The budget is too short for more than the first {most:,} problems.")
+    targets = targets_for(device, problems[:most], family)
     for target in targets:
         if not default_profiles(target.family, target.problem, device.limits):
             Ladder(Catalogue(device, None), target.family.family).first(target.problem)
