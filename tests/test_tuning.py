@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 
 import numpy as np
 import pytest
-from helpers import GPU, cli, integers, store
+from helpers import GPU, cli, command, integers, store
 
 import gemmgen
 from gemmgen.families.blocked import Blocked
@@ -122,3 +122,11 @@ def test_a_long_list_of_shapes_is_read_only_as_far_as_the_budget_reaches(tmp_pat
     assert "cannot use the storage" in result.stderr
     assert "the first 1,000 problems" in result.stderr
     assert len(made) < 25_000
+
+
+def test_the_next_family_is_tuned_when_the_first_stores_nothing(faulty, db):
+    env = faulty(refuse="gemm_packed")
+    result = command("tune", "--shape", 64, "--budget", 2, "--json", "--db", db, env=env)
+    assert "Nothing was stored for float32 64x64x64 NN packed" in result.stderr
+    (row,) = json.loads(result.stdout)
+    assert (row["family"], row["measured"]) == ("blocked", True)

@@ -27,7 +27,7 @@ _FINAL_ROUNDS = 5
 _MARGIN = 0.99  # A challenger must beat the stored winner by more than noise.
 _REMATCHES = 14
 _NEW_VETERANS = 2
-_FAILURES_TO_GIVE_UP = 8  # On a family that is not portable, before any success.
+_FAILURES_TO_GIVE_UP = 8  # Before any success, on a family that another can replace.
 
 
 class Contest:
@@ -36,6 +36,7 @@ class Contest:
         self._target = target
         self._problem = problem = target.problem
         self._deadline = deadline
+        self._halfway = (time.monotonic() + deadline) / 2
         self._times: dict[Profile, float] = {}
         self._finalists: dict[Profile, float] = {}
         self._failed: set[Profile] = set()
@@ -127,9 +128,11 @@ class Contest:
     def _time_for_more(self, building: int) -> bool:
         run, now = self._run, time.monotonic()
         if not self._times:
-            hopeless = not self._target.family.portable and (
-                len(self._failed) >= _FAILURES_TO_GIVE_UP
-            )
+            target, failures = self._target, len(self._failed)
+            # The next family needs time too, however slowly this one fails.
+            slow = target.reserves and failures > 1 and now > self._halfway
+            replaceable = target.reserves or not target.family.portable
+            hopeless = slow or (replaceable and failures >= _FAILURES_TO_GIVE_UP)
             needed = not building or now < self._deadline
             return needed and not hopeless and now < run.hard_end - 1
         finals = self._measuring_seconds * (building + 2 * _FINALISTS)

@@ -25,6 +25,7 @@ class Target:
     device_kind: str
     weight: float = 1  # Its share of the budget.
     scouts: bool = False  # It builds the first guesses for many later targets too.
+    reserves: tuple[type[Profile], ...] = ()  # The families to try if this one stores nothing.
 
     @property
     def kernels(self) -> Hashable:
@@ -59,12 +60,13 @@ def targets_for(device: Device, problems: Iterable[Problem], family: str | None)
         # As `matmul` will look it up: a single column is multiplied as a single row, and so on.
         problem = job_of(asked, kind).problem
         suitable = [FAMILIES[family]] if family else suitable_families(problem, device.limits)
-        targets.append(Target(problem, suitable[0], kind))
-        if not suitable[0].portable:
-            # A family that needs large blocks may lose a thin product to the next one.
-            thin = min(problem.shape.m, problem.shape.n) <= _THIN and problem.element.size == 2
-            others = [x for x in suitable[1:] if x.portable or thin]
-            targets += [Target(problem, other, kind, weight=0.6) for other in others]
+        first, *rest = suitable
+        # A family that needs large blocks may lose a thin product to the next one.
+        thin = min(problem.shape.m, problem.shape.n) <= _THIN and problem.element.size == 2
+        others = [] if first.portable else [x for x in rest if x.portable or thin]
+        reserves = tuple(x for x in rest if x not in others)
+        targets.append(Target(problem, first, kind, reserves=reserves))
+        targets += [Target(problem, other, kind, weight=0.6) for other in others]
     return _with_scouts(list(dict.fromkeys(targets)))
 
 

@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gemmgen.device.record import Device
 from gemmgen.device.selection import strongest
@@ -63,21 +64,31 @@ def tune_device(
 
 def _work_through(run: Run, targets: list[Target]) -> list[Outcome]:
     outcomes: list[Outcome] = []
+    weight_left = math.fsum(target.weight for target in targets)
     for position, target in enumerate(targets):
-        now = time.monotonic()
-        if now + 2 * run.typical_build > run.hard_end - 2 and position:
+        if time.monotonic() + 2 * run.typical_build > run.hard_end - 2 and position:
             left = len(targets) - position
             run.progress.notice(f"The budget ran out before {left} of {len(targets)} targets.")
             break
-        share = target.weight / math.fsum(later.weight for later in targets[position:])
-        deadline = now + share * max(run.end - now, 0)
-        if run.device.attached:
-            outcome = Contest(run, target, deadline).play()
-        else:
-            outcome = choose_unmeasured(run, target, deadline)
-        if outcome:
+        if outcome := _tune_target(run, target, target.weight / weight_left):
             outcomes.append(outcome)
             run.progress.finished(outcome)
-        else:
-            run.progress.notice(f"Nothing was stored for {target}.")
+        weight_left -= target.weight
     return outcomes
+
+
+def _tune_target(run: Run, target: Target, share: float) -> Outcome | None:
+    """Takes `share` of the time that is left, and as much again for each reserve that it needs."""
+    now = time.monotonic()
+    deadline = now + share * max(run.end - now, 0)
+    if run.device.attached:
+        outcome = Contest(run, target, deadline).play()
+    else:
+        outcome = choose_unmeasured(run, target, deadline)
+    if outcome:
+        return outcome
+    run.progress.notice(f"Nothing was stored for {target}.")
+    if not target.reserves or time.monotonic() > run.hard_end:
+        return None
+    reserve = replace(target, family=target.reserves[0], reserves=target.reserves[1:])
+    return _tune_target(run, reserve, share)
