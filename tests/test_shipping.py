@@ -156,6 +156,7 @@ def test_the_report_shows_a_search_and_keeps_foreign_text_as_text(tmp_path, db):
     assert "&lt;/pre&gt;&lt;img&gt;" in page
     assert not any(text in page for text in ("<script", "<img", "<link", "://"))
     assert "4.00x" in page
+    assert "Gain over the default" in page
     assert '<td>pad<td class="number">100%' in page
     assert "left as it is" in cli("report", db, "--db", db).stderr
 

@@ -18,12 +18,18 @@ from gemmgen.families.rules import refusals
 from gemmgen.problem import Problem, Shape
 from gemmgen.store.reader import read
 from gemmgen.tuning.search import Search
+from gemmgen.tuning.worker import Worker
 
 
 def trials(db):
     with closing(sqlite3.connect(f"file:{db}?mode=ro", uri=True)) as connection:
         query = "SELECT profile, source, m FROM trials WHERE outcome != 'refused' ORDER BY id"
         return connection.execute(query).fetchall()
+
+
+def blocked_winners(db):
+    """A faster family's earlier choice is stored beside them."""
+    return [winner for winner in read(db).winners if winner.profile.family == "blocked"]
 
 
 def start_tuner(db, shape, budget):
@@ -93,14 +99,14 @@ def test_trials_outlive_a_kill_and_ctrl_c_and_are_not_repeated(db):
     assert both[: len(first)] == first
     searched = [profile for profile, source, _ in both if source == "search"]
     assert len(searched) == len(set(searched))
-    assert len(read(db).winners) == 1
+    assert len(blocked_winners(db)) == 1
 
 
 def test_two_tuners_keep_both_their_results(db):
     with start_tuner(db, 32, 6) as first, start_tuner(db, 40, 6) as second:
         errors = [tuner.communicate()[1] for tuner in (first, second)]
     assert (first.returncode, second.returncode) == (0, 0), errors
-    assert sorted(winner.problem.shape.m for winner in read(db).winners) == [32, 40]
+    assert sorted(winner.problem.shape.m for winner in blocked_winners(db)) == [32, 40]
     assert {m for *_, m in trials(db)} == {32, 40}
 
 
@@ -130,3 +136,35 @@ def test_the_next_family_is_tuned_when_the_first_stores_nothing(faulty, db):
     assert "Nothing was stored for float32 64x64x64 NN packed" in result.stderr
     (row,) = json.loads(result.stdout)
     assert (row["family"], row["measured"]) == ("blocked", True)
+
+
+def test_tuning_a_slower_family_leaves_matmul_its_earlier_choice(db, device):
+    if device.limits.kind != "cpu":
+        pytest.skip("needs a device on which another family beats the blocked one")
+    a = integers(384, 384)
+    before = gemmgen.plan(a, a).profile
+    result = cli("tune", "--shape", 384, "--family", "blocked", "--budget", 1, "--json", "--db", db)
+    (row,) = json.loads(result.stdout)
+    assert gemmgen.plan(a, a, db=db).profile == before
+    assert str(gemmgen.plan(a, a, db=db, family="blocked").profile) == row["profile"]
+    assert row["baseline"] == 'matmul(family="blocked")'
+    assert row["seconds"] <= row["seconds_before"]
+
+
+def test_noise_cannot_keep_the_earlier_choice_out_of_the_final(db, monkeypatch):
+    a, seen = integers(40, 40), []
+    before = gemmgen.plan(a, a).profile
+
+    def noisy(worker, method, *arguments, timeout):
+        """The earlier choice is disturbed the first time, and each rival ever after."""
+        if method != "measure":
+            return None  # No kernel is built or run.
+        first = arguments[0] not in seen
+        seen.append(arguments[0])
+        return (2e-3 if first else 1e-3) if arguments[0] == before else (1e-3 if first else 1.1e-3)
+
+    monkeypatch.setattr(Worker, "call", noisy)
+    result = cli("tune", "--shape", 40, "--budget", 1.5, "--db", db)
+    assert len(set(seen)) > 1
+    assert "1.00x  matmul before this run" in result.stdout
+    assert [winner.profile for winner in read(db).winners] == [before]

@@ -50,9 +50,15 @@ def tune(what: What, budget: float, storage: str | None, as_json: bool) -> None:
         notice(f"Interrupted. Every trial is kept in {path}; the same command resumes.")
         raise SystemExit(_INTERRUPTED) from None
     if as_json:
-        print_json([winner_json(x.winner) | {"seconds_before": x.before} for x in outcomes])
+        print_json(
+            [
+                winner_json(x.winner) | {"seconds_before": x.before, "baseline": x.baseline}
+                for x in outcomes
+            ]
+        )
     else:
-        headers = ("device", "problem", "trials", "GFLOP/s before", "after", "gain", "profile")
+        speeds = ("GFLOP/s before", "after", "gain", "over")
+        headers = ("device", "problem", "trials", *speeds, "profile")
         print_table(headers, map(_row, outcomes))
 
 
@@ -61,7 +67,12 @@ def _row(outcome: Outcome) -> list[object]:
     flops = winner.problem.shape.flops
     gain = f"{before / winner.seconds:.2f}x" if before and winner.seconds else "-"
     after = speed(flops, winner.seconds, "unmeasured")
-    speeds = speed(flops, before), after, gain
+    speeds = (
+        speed(flops, before),
+        after,
+        gain,
+        f"{outcome.baseline} before this run" if before else "-",
+    )
     return [winner.device, winner.problem, outcome.trials, *speeds, winner.profile]
 
 

@@ -15,6 +15,7 @@ from gemmgen.families.rules import refusals
 from gemmgen.runtime import disk_cache
 from gemmgen.store.records import PASSED, REFUSED, Trial, Winner
 from gemmgen.tuning.field import starting_field
+from gemmgen.tuning.incumbents import Incumbents
 from gemmgen.tuning.progress import Outcome
 from gemmgen.tuning.run import Run
 from gemmgen.tuning.search import Search
@@ -24,7 +25,7 @@ from gemmgen.tuning.worker import Worker
 _CUTOFF = 1.5  # A candidate this many times slower than the leader is run only once.
 _FINALISTS = 4
 _FINAL_ROUNDS = 5
-_MARGIN = 0.99  # A challenger must beat the stored winner by more than noise.
+_MARGIN = 0.99  # A challenger must beat an incumbent by more than noise.
 _REMATCHES = 14
 _NEW_VETERANS = 2
 _FAILURES_TO_GIVE_UP = 8  # Before any success, on a family that another can replace.
@@ -38,16 +39,18 @@ class Contest:
         self._deadline = deadline
         self._halfway = (time.monotonic() + deadline) / 2
         self._times: dict[Profile, float] = {}
+        self._rivals: dict[Profile, float] = {}  # The times of other families' incumbents.
         self._finalists: dict[Profile, float] = {}
         self._failed: set[Profile] = set()
         self._builders: dict[Profile, Worker] = {}
         self._measuring_seconds = 0.0
 
-        family = target.family.family
-        self._holder = self._stored_profile()
-        self._holder_excuses = 1
+        self._family = family = target.family.family
+        self._incumbents = Incumbents(run, target, self._failed)
+        self._excused: set[Profile] = set()
+        own = [profile for profile in self._incumbents.in_order() if profile.family == family]
         history = run.writer.trials(run.device, problem, family)
-        self._field = field = starting_field(target, run.catalogue, self._holder, history)
+        self._field = field = starting_field(target, run.catalogue, own, history)
         self._seeds = list(field.seeds.items())
         self._last_resorts = list(blocked.ladder()) if family == "blocked" else []
         self._veterans = run.veterans.setdefault(target.kernels, set())
@@ -63,6 +66,8 @@ class Contest:
     def play(self) -> Outcome | None:
         self._run.progress.started(self._target)
         try:
+            # Other families first, so that Ctrl-C during the search can still store its leader.
+            self._time_incumbents(rivals_only=True)
             self._rematch()
             self._heats()
             for _ in range(2):  # Again if another tuner stored a winner meanwhile.
@@ -76,6 +81,32 @@ class Contest:
             self._crown()
             raise
         return None
+
+    def _time_incumbents(self, rivals_only: bool = False) -> None:
+        """A failure makes `matmul`'s next choice an incumbent, so the list is read each time."""
+        tried: set[Profile] = set()
+        while untimed := [
+            profile
+            for profile in self._incumbents.in_order()
+            if profile not in tried
+            and self._time_of(profile) is None
+            and not (rivals_only and profile.family == self._family)
+            and (profile in self._incumbents.essential() or time.monotonic() < self._run.end + 2)
+        ]:
+            tried.add(profile := untimed[0])
+            if refusals(profile, self._problem, self._run.catalogue.limits(profile.family)):
+                self._failed.add(profile)
+                continue
+            try:
+                self._table_for(profile)[profile] = self._measure(profile)
+            except KernelError as error:
+                self._note_failure(profile, error)
+
+    def _table_for(self, profile: Profile) -> dict[Profile, float]:
+        return self._times if profile.family == self._family else self._rivals
+
+    def _own_failures(self) -> int:
+        return sum(profile.family == self._family for profile in self._failed)
 
     def _rematch(self) -> None:
         """Time the likeliest of this run's earlier leaders: they need no build."""
@@ -128,7 +159,7 @@ class Contest:
     def _time_for_more(self, building: int) -> bool:
         run, now = self._run, time.monotonic()
         if not self._times:
-            target, failures = self._target, len(self._failed)
+            target, failures = self._target, self._own_failures()
             # The next family needs time too, however slowly this one fails.
             slow = target.reserves and failures > 1 and now > self._halfway
             replaceable = target.reserves or not target.family.portable
@@ -178,13 +209,18 @@ class Contest:
         self._run.writer.add_trial(self._run.device, self._problem, trial)
 
     def _note_failure(self, profile: Profile, error: KernelError) -> None:
-        self._run.note_failure(error)
-        self._times.pop(profile, None)
-        # The stored winner is not unseated for want of memory or time, or for one slow build.
-        excused = error.cause == Cause.MEMORY or time.monotonic() >= self._run.hard_end
-        if profile == self._holder and error.cause == Cause.TIMEOUT and self._holder_excuses:
-            self._holder_excuses, excused = 0, True
-        if profile != self._holder or not excused:
+        run, incumbents = self._run, self._incumbents
+        run.note_failure(error)
+        self._table_for(profile).pop(profile, None)
+        # An incumbent is not unseated for want of time or for one slow build, nor a stored
+        # winner for want of memory.
+        stored = profile in incumbents.stored.values()
+        excused = time.monotonic() >= run.hard_end or (stored and error.cause == Cause.MEMORY)
+        maybe_slow = error.cause == Cause.TIMEOUT and (stored or not run.has_built)
+        if maybe_slow and profile not in self._excused:
+            self._excused.add(profile)
+            excused = True
+        if not excused or profile not in incumbents.essential():
             self._failed.add(profile)
 
     def _measure(self, profile: Profile, cutoff: float = _CUTOFF) -> float:
@@ -207,21 +243,24 @@ class Contest:
         return seconds
 
     def _final(self) -> None:
-        """Time the leaders and the stored winner again, in turns, with nothing else running."""
-        self._holder = self._stored_profile()
-        best = min(self._times.values(), default=0.0)
+        """Time the leaders and the incumbents again, in turns, with nothing else running."""
+        self._incumbents.read_stored()
+        self._time_incumbents()
+        if not self._times:
+            return
+        best = min(self._times.values())
         close = sorted(self._times, key=self._times.__getitem__)[:_FINALISTS]
         entrants = [p for p in close if self._times[p] < 1.25 * best]
-        # Another tuner's leader, if we share a study with one, and the stored winner.
+        # Another tuner's leader, if we share a study with one.
         scores = {
             p: score for p, score in self._search.scores.items() if score and self._run.storage
         }
-        others = (*sorted(scores, key=scores.__getitem__)[:1], self._holder)
-        entrants += [p for p in others if p and p not in self._failed]
+        entrants += [p for p in sorted(scores, key=scores.__getitem__)[:1] if p not in self._failed]
+        entrants += [p for p in self._incumbents.in_order() if self._time_of(p)]
         samples: dict[Profile, list[float]] = {profile: [] for profile in entrants}
         for turn in range(_FINAL_ROUNDS):
             if time.monotonic() > (self._deadline if turn > 1 else self._run.end + 2):
-                samples = {p: each for p, each in samples.items() if each or p not in self._times}
+                samples = {p: each for p, each in samples.items() if each or not self._time_of(p)}
                 if all(samples.values()):
                     break
             for profile in list(samples):
@@ -230,41 +269,67 @@ class Contest:
                 except KernelError as error:
                     self._note_failure(profile, error)
                     del samples[profile]
-        finalists = {p: statistics.median_low(each) for p, each in samples.items() if each}
-        self._times |= finalists
-        self._finalists = finalists
+        self._finalists = {p: statistics.median_low(each) for p, each in samples.items() if each}
+        for profile, seconds in self._finalists.items():
+            self._table_for(profile)[profile] = seconds
 
     def _crown(self) -> Outcome | None:
-        run, times = self._run, self._finalists or self._times
-        if not times:
+        run, incumbents = self._run, self._incumbents
+        if not self._times or not all(map(self._time_of, incumbents.essential())):
             return None
-        best = min(times, key=times.__getitem__)
-        if self._holder in times and times[best] > _MARGIN * times[self._holder]:
-            best = self._holder
+        best = self._best_of(self._family)
+        # The look-up takes the fastest row in the file. So a rival that was not beaten needs a row,
+        # and one that has a row needs a time that compares with ours.
+        for family in {profile.family for profile in self._rivals}:
+            rival = self._best_of(family)
+            if family in incumbents.stored or self._rivals[rival] <= self._times[best]:
+                self._store(rival)
+        winner = self._store(best)
+        if not winner:
+            return None
+        others = run.tuned.get(self._problem, {}) | self._rivals
+        times = others | self._times
+        run.tuned[self._problem] = others | {best: times[best]}
+        before, baseline = incumbents.before(), "matmul"
+        if faster := [x for x, seconds in others.items() if seconds <= self._times[best]]:
+            before, baseline = incumbents.before(self._family), f'matmul(family="{self._family}")'
+            family = min(faster, key=times.__getitem__).family
+            run.progress.notice(f"{self._target}: {family} is faster, so matmul uses that.")
+        trials = len(self._times) + self._own_failures()
+        return Outcome(winner, times.get(before) if before else None, trials, baseline)
+
+    def _best_of(self, family: str) -> Profile:
+        timed = {p: x for p, x in (self._times | self._rivals).items() if p.family == family}
+        incumbents = [p for p in self._incumbents.in_order() if p in timed]
+        finalists = [p for p in self._finalists if p in timed] or timed
+        best = min([*incumbents, *finalists], key=timed.__getitem__)
+        stays = incumbents and timed[best] > _MARGIN * timed[incumbents[0]]
+        return incumbents[0] if stays else best
+
+    def _store(self, profile: Profile) -> Winner | None:
+        run = self._run
+        if profile.family == self._family:
+            default_seconds = self._time_of(self._field.default)
+        else:
+            row = run.writer.winner(run.device.identity, self._problem, profile.family)
+            default_seconds = row.default_seconds if row else None
         winner = Winner(
             device=run.device.identity,
             limits=run.device.limits,
             problem=self._problem,
-            profile=best,
+            profile=profile,
             driver=run.device.driver,
             generator=GENERATOR_VERSION,
-            seconds=times[best],
-            default_seconds=self._time_of(self._field.default),
+            seconds=self._time_of(profile),
+            default_seconds=default_seconds,
         )
-        if not run.writer.put_winner(winner, beaten={*self._times, *self._failed}):
-            return None
-        trials = len(self._times) + len(self._failed)
-        return Outcome(winner, self._time_of(self._field.before), trials)
+        beaten = {*self._times, *self._rivals, *self._failed}
+        return winner if run.writer.put_winner(winner, beaten) else None
 
     def _time_of(self, profile: Profile | None) -> float | None:
-        return self._times.get(profile) if profile else None
+        return self._table_for(profile).get(profile) if profile else None
 
     def _remember(self, profile: Profile) -> None:
         with suppress(KernelError):  # `matmul` would then check it for itself.
             worker = self._builders.get(profile, self._run.workers[0])
             self._run.call(worker, "remember", profile, self._problem, timeout=self._run.patience)
-
-    def _stored_profile(self) -> Profile | None:
-        run, family = self._run, self._target.family.family
-        holder = run.writer.winner(run.device.identity, self._problem, family)
-        return holder.profile if holder else None

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from gemmgen.errors import Cause
 from gemmgen.families.defaults import default_profiles
 from gemmgen.families.profile import Profile
-from gemmgen.runtime.ladder import Ladder
 from gemmgen.store.lookup import Catalogue
 from gemmgen.store.records import REFUSED, Trial
 from gemmgen.tuning.targets import Target
@@ -22,30 +21,28 @@ class Field:
     seeds: dict[Profile, str]  # In the order in which to try them, each with its source.
     settled: dict[Profile, float | None]  # What earlier runs tried, and need not be tried again.
     default: Profile | None
-    before: Profile | None  # What `matmul` would choose from this family now.
 
 
 def starting_field(
-    target: Target, catalogue: Catalogue, holder: Profile | None, history: list[Trial]
+    target: Target, catalogue: Catalogue, incumbents: list[Profile], history: list[Trial]
 ) -> Field:
     problem, family = target.problem, target.family.family
     earlier = {x.profile: x.seconds for x in history if x.outcome not in _WORTH_ANOTHER_TRY}
     defaults = default_profiles(target.family, problem, catalogue.limits(family))
-    before = next((x.profile for x in Ladder(catalogue, family).rungs(problem)), None)
 
     # Only a time from this run counts, so these are timed even if they have been before.
     leaders = sorted((x for x in earlier if earlier[x]), key=lambda x: earlier[x] or 0)
-    always = [holder, before, *leaders[:_EARLIER_LEADERS], *defaults[:1]]
+    always = [*incumbents, *leaders[:_EARLIER_LEADERS], *defaults[:1]]
     neighbours = list(dict.fromkeys(x.profile for x in catalogue.choices(problem, family)))
     guesses = [*neighbours[:_NEIGHBOURS], *defaults]
     if target.scouts:
         guesses += _frequent_winners(target, catalogue)
     seeds = {
         profile: "default" if profile in defaults else "stored"
-        for profile in (*filter(None, always), *(x for x in guesses if x not in earlier))
+        for profile in (*always, *(x for x in guesses if x not in earlier))
     }
     settled = {profile: seconds for profile, seconds in earlier.items() if profile not in seeds}
-    return Field(seeds, settled, defaults[0] if defaults else None, before)
+    return Field(seeds, settled, defaults[0] if defaults else None)
 
 
 def _frequent_winners(target: Target, catalogue: Catalogue) -> list[Profile]:

@@ -9,8 +9,9 @@ from gemmgen.tuning.targets import Target
 @dataclass(frozen=True)
 class Outcome:
     winner: Winner
-    before: float | None  # The seconds that `matmul`'s earlier choice took, in the same run.
+    before: float | None  # The seconds that the baseline's earlier choice took, in the same run.
     trials: int
+    baseline: str = "matmul"  # The call that now runs the winner.
 
 
 class Progress:

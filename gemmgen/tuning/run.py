@@ -52,6 +52,10 @@ class Run:
         self.veterans: dict[Hashable, set[Profile]] = {}
         self.progress = progress
         self.writer = Writer(path)
+        self.untuned = self.catalogue  # The databases as they were before this run.
+        self.tuned: dict[
+            Problem, dict[Profile, float]
+        ] = {}  # The winners' and their rivals' times.
         count = _worker_count(runner, targets, budget.seconds) if device.attached else 1
         self.workers = [Worker(runner, path) for _ in range(count)]
         self.threads = ThreadPoolExecutor(len(self.workers))
@@ -83,6 +87,10 @@ class Run:
         return recent[len(recent) // 2] if recent else 1.0
 
     @property
+    def has_built(self) -> bool:
+        return bool(self._build_seconds)
+
+    @property
     def patience(self) -> float:
         """How long a build may take before it counts as hung."""
         if len(self._build_seconds) < 3:
@@ -97,7 +105,7 @@ class Run:
             return worker.call(method, *arguments, timeout=min(timeout, left))
         except KernelError as error:
             # Until a build has ended, a hang cannot be told from a slow compiler.
-            if error.cause == Cause.TIMEOUT and not self._build_seconds:
+            if error.cause == Cause.TIMEOUT and not self.has_built:
                 self._patience = max(self._patience, 2 * timeout)
             raise
 
