@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 from contextlib import closing
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -192,7 +192,7 @@ def test_a_full_disk_loses_no_committed_row(db):
 def test_a_database_on_a_unc_path_opens(tmp_path, monkeypatch, name):
     store(tmp_path / name, CARD, "blocked:pad=2")
     # Windows takes the first part of //server/share/file for a host.
-    monkeypatch.setattr(Path, "as_uri", lambda path: f"file:{PureWindowsPath(path).as_posix()}")
+    monkeypatch.setattr(Path, "as_uri", lambda path: f"file:{path}")
     result = cli("db", "list", "--json", "--db", f"/{tmp_path / name}")
     assert result.exit_code == 0, result.stderr
     assert [row["device"] for row in json.loads(result.stdout)] == [CARD.name]
