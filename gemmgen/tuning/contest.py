@@ -94,7 +94,9 @@ class Contest:
             and (profile in self._incumbents.essential() or time.monotonic() < self._run.end + 2)
         ]:
             tried.add(profile := untimed[0])
-            if refusals(profile, self._problem, self._run.catalogue.limits(profile.family)):
+            # A second wait for a kernel that hangs would use up the time for storing a winner.
+            hung = profile in self._excused and not self._may_be_slow(profile)
+            if hung or refusals(profile, self._problem, self._run.catalogue.limits(profile.family)):
                 self._failed.add(profile)
                 continue
             try:
@@ -216,12 +218,16 @@ class Contest:
         # winner for want of memory.
         stored = profile in incumbents.stored.values()
         excused = time.monotonic() >= run.hard_end or (stored and error.cause == Cause.MEMORY)
-        maybe_slow = error.cause == Cause.TIMEOUT and (stored or not run.has_built)
+        maybe_slow = error.cause == Cause.TIMEOUT and self._may_be_slow(profile)
         if maybe_slow and profile not in self._excused:
             self._excused.add(profile)
             excused = True
         if not excused or profile not in incumbents.essential():
             self._failed.add(profile)
+
+    def _may_be_slow(self, profile: Profile) -> bool:
+        """Whether a timeout could be the compiler's fault. A stored winner has worked before."""
+        return profile in self._incumbents.stored.values() or not self._run.builds_quickly
 
     def _measure(self, profile: Profile, cutoff: float = _CUTOFF) -> float:
         run, worker = self._run, self._builders.get(profile, self._run.workers[0])

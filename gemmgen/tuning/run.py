@@ -27,6 +27,7 @@ from gemmgen.tuning.worker import Worker
 # Past its budget a run may go on this long, but only to get a first winner or to store one.
 _OVERTIME_SECONDS = 7.0
 _MOST_WORKERS = 14
+_LEAST_PATIENCE = 4.0
 _USUAL_START_SECONDS = 3.0
 _SECONDS_A_WORKER = 3  # A short run would end before more had paid for their start.
 _CANARY_PROBLEM = Problem(Shape(64, 64, 64))
@@ -61,7 +62,7 @@ class Run:
         self.threads = ThreadPoolExecutor(len(self.workers))
         self.failures: Counter[Cause] = Counter()
         self.last_failure: KernelError | None = None
-        self._patience = min(max(budget.seconds / 6, 4.0), 30.0)
+        self._patience = min(max(budget.seconds / 6, _LEAST_PATIENCE), 30.0)
         self._build_seconds: list[float] = []
         self._sound_local_bytes = 0
 
@@ -87,15 +88,15 @@ class Run:
         return recent[len(recent) // 2] if recent else 1.0
 
     @property
-    def has_built(self) -> bool:
-        return bool(self._build_seconds)
+    def builds_quickly(self) -> bool:
+        return bool(self._build_seconds) and self.typical_build < _LEAST_PATIENCE / 2
 
     @property
     def patience(self) -> float:
         """How long a build may take before it counts as hung."""
         if len(self._build_seconds) < 3:
             return self._patience
-        return min(self._patience, max(4.0, 5 * self.typical_build))
+        return min(self._patience, max(_LEAST_PATIENCE, 5 * self.typical_build))
 
     def call(self, worker: Worker, method: str, *arguments: object, timeout: float) -> Any:
         left = self.hard_end - time.monotonic()
@@ -105,7 +106,7 @@ class Run:
             return worker.call(method, *arguments, timeout=min(timeout, left))
         except KernelError as error:
             # Until a build has ended, a hang cannot be told from a slow compiler.
-            if error.cause == Cause.TIMEOUT and not self.has_built:
+            if error.cause == Cause.TIMEOUT and not self._build_seconds:
                 self._patience = max(self._patience, 2 * timeout)
             raise
 
