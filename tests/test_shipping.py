@@ -92,11 +92,35 @@ def test_record_writes_what_tune_reads(tmp_path):
     assert path.read_text().endswith(",2\n")
 
 
-def test_record_leaves_another_file_alone(tmp_path):
-    (path := tmp_path / "notes.csv").write_text("precious\n")
+HEADER = "batch,m,n,k,layout,dtype,precision"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "precious\n",
+        f"{HEADER}\n1,2,3,4,NN,float32,full\n",
+        f"{HEADER},calls,note\n1,2,3,4,NN,float32,full,1,mine\n",
+        f"{HEADER},calls\n1,2,3,4,NN,f32,full,1\n",
+        f"{HEADER},calls\n1,2,3,4,NN,float32,full,\n",
+        f"{HEADER},calls\n1,2,3,4,NN,float32,full,1\n# Keep this one\n",
+        f"{HEADER},calls\n1,2,3,4,NN,float32,full,1\n1,20,30,40,NN,float32,full,1\n",
+    ],
+)
+def test_record_leaves_another_file_alone(tmp_path, content):
+    (path := tmp_path / "notes.csv").write_text(content)
     with pytest.raises(gemmgen.GemmgenError, match="left as it is"), gemmgen.record(path):
         pass
-    assert path.read_text() == "precious\n"
+    assert path.read_text() == content
+
+
+def test_record_replaces_an_earlier_recording(tmp_path):
+    path = tmp_path / "shapes.csv"
+    for sides in ((8, 9), (), (7,)):
+        with gemmgen.record(path):
+            for side in sides:
+                gemmgen.matmul(integers(side, side), integers(side, side))
+    assert path.read_text() == f"{HEADER},calls\n1,7,7,7,NN,float32,full,1\n"
 
 
 def test_every_packaged_row_parses_validates_and_renders():
@@ -132,6 +156,7 @@ def test_the_report_shows_a_search_and_keeps_foreign_text_as_text(tmp_path, db):
     assert "&lt;/pre&gt;&lt;img&gt;" in page
     assert not any(text in page for text in ("<script", "<img", "<link", "://"))
     assert "4.00x" in page
+    assert "Gain over the default" in page
     assert '<td>pad<td class="number">100%' in page
     assert "left as it is" in cli("report", db, "--db", db).stderr
 
@@ -140,3 +165,19 @@ def test_tune_all_tunes_each_distinct_device_once(faulty, db):
     env = faulty() | {"POCL_DEVICES": "pthread pthread"}
     arguments = "tune", "--device", "all", "--shape", 16, "--budget", 2, "--json", "--db", db
     assert len(json.loads(command(*arguments, env=env).stdout)) == 1
+
+
+def test_report_replaces_only_an_unchanged_report(tmp_path, db):
+    store(db, CARD, "blocked:pad=2")
+    out = tmp_path / "page.html"
+    assert cli("report", out, "--db", db).exit_code == cli("report", out, "--db", db).exit_code == 0
+    for text in (out.read_text() + "<p>My notes", '<meta name="keywords" content="gemmgen">'):
+        out.write_text(text)
+        assert "left as it is" in cli("report", out, "--db", db).stderr
+        assert out.read_text() == text
+
+
+def test_db_export_does_not_narrow_its_own_source(db):
+    winners = [store(db, CARD, "blocked:pad=2"), store(db, OTHER, "blocked:pad=3")]
+    assert "would lose" in cli("db", "export", db, "--device", "card", "--db", db).stderr
+    assert read(db).winners == winners

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from gemmgen.cli.output import json_option, notice, print_json, print_table, speed, winner_json
+from gemmgen.cli.repeats import StrictGroup
 from gemmgen.cli.what import db_option
 from gemmgen.errors import DatabaseError
 from gemmgen.store import shipping
@@ -12,7 +13,7 @@ from gemmgen.store.files import file_to_write, files_to_read
 from gemmgen.store.reader import read
 
 
-@click.group()
+@click.group(cls=StrictGroup)
 def db() -> None:
     """Work with profile databases."""
 
@@ -73,6 +74,8 @@ def export(out: Path, device: str | None, db: Path | None) -> None:
     """Write the winners alone to a small file, to ship with an app."""
     contents = shipping.sound_contents(file_to_write(db))
     if device:
+        if out.exists() and out.samefile(contents.path):
+            raise DatabaseError(f"{out} would lose its other devices' winners; name another file")
         contents = shipping.only(contents, shipping.stored_devices([contents], device))
     shipping.export([contents], out.absolute())
     notice(f"Wrote {len(contents.winners)} winners to {out} ({out.stat().st_size:,} bytes).")

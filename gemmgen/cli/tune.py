@@ -14,6 +14,7 @@ from gemmgen.cli.what import What, what_options
 from gemmgen.store.files import file_to_write
 from gemmgen.store.records import Trial
 from gemmgen.tuning.api import DEFAULT_BUDGET, each_device
+from gemmgen.tuning.budget import Budget
 from gemmgen.tuning.progress import Outcome, Progress
 from gemmgen.tuning.targets import Target
 
@@ -31,12 +32,16 @@ def tune(what: What, budget: float, storage: str | None, as_json: bool) -> None:
     """Search for the fastest kernels and store them. --device all tunes each distinct device."""
     from gemmgen.tuning.tuner import tune_device  # Optuna is slow to load.
 
-    work = [replace(what, device=each).resolve() for each in each_device(what.device)]
-    path, share = file_to_write(what.db), budget / len(work)
+    specs = each_device(what.device)
+    work = [
+        (*replace(what, device=spec).resolve(share.enough_problems), share)
+        for spec, share in zip(specs, Budget.shares(budget, len(specs)), strict=True)
+    ]
+    path = file_to_write(what.db)
     outcomes: list[Outcome] = []
     try:
-        for device, problems in work:
-            with _display(share) as display:
+        for device, problems, share in work:
+            with _display(share.seconds) as display:
                 outcomes += tune_device(
                     device, problems, what.family, share, what.db, display, storage
                 )
@@ -45,9 +50,15 @@ def tune(what: What, budget: float, storage: str | None, as_json: bool) -> None:
         notice(f"Interrupted. Every trial is kept in {path}; the same command resumes.")
         raise SystemExit(_INTERRUPTED) from None
     if as_json:
-        print_json([winner_json(x.winner) | {"seconds_before": x.before} for x in outcomes])
+        print_json(
+            [
+                winner_json(x.winner) | {"seconds_before": x.before, "baseline": x.baseline}
+                for x in outcomes
+            ]
+        )
     else:
-        headers = ("device", "problem", "trials", "GFLOP/s before", "after", "gain", "profile")
+        speeds = ("GFLOP/s before", "after", "gain", "over")
+        headers = ("device", "problem", "trials", *speeds, "profile")
         print_table(headers, map(_row, outcomes))
 
 
@@ -56,7 +67,12 @@ def _row(outcome: Outcome) -> list[object]:
     flops = winner.problem.shape.flops
     gain = f"{before / winner.seconds:.2f}x" if before and winner.seconds else "-"
     after = speed(flops, winner.seconds, "unmeasured")
-    speeds = speed(flops, before), after, gain
+    speeds = (
+        speed(flops, before),
+        after,
+        gain,
+        f"{outcome.baseline} before this run" if before else "-",
+    )
     return [winner.device, winner.problem, outcome.trials, *speeds, winner.profile]
 
 

@@ -18,6 +18,7 @@ from gemmgen.problem import Problem, Shape
 from gemmgen.store.lookup import Catalogue
 from gemmgen.store.writer import Writer
 from gemmgen.tuning import learning
+from gemmgen.tuning.budget import Budget
 from gemmgen.tuning.progress import Progress
 from gemmgen.tuning.search import Storage
 from gemmgen.tuning.targets import Target
@@ -26,6 +27,7 @@ from gemmgen.tuning.worker import Worker
 # Past its budget a run may go on this long, but only to get a first winner or to store one.
 _OVERTIME_SECONDS = 7.0
 _MOST_WORKERS = 14
+_LEAST_PATIENCE = 4.0
 _USUAL_START_SECONDS = 3.0
 _SECONDS_A_WORKER = 3  # A short run would end before more had paid for their start.
 _CANARY_PROBLEM = Problem(Shape(64, 64, 64))
@@ -38,12 +40,12 @@ class Run:
         runner: Device,
         path: Path,
         targets: list[Target],
-        budget: float,
+        budget: Budget,
         progress: Progress,
         storage: Storage,
     ) -> None:
         """Tunes for `device`, with candidates running on `runner`."""
-        self.end = time.monotonic() + budget
+        self.end = max(budget.end, time.monotonic())  # An earlier device may have run over.
         self.hard_end = self.end + _OVERTIME_SECONDS
         self.device = device
         self.storage = storage
@@ -51,12 +53,16 @@ class Run:
         self.veterans: dict[Hashable, set[Profile]] = {}
         self.progress = progress
         self.writer = Writer(path)
-        count = _worker_count(runner, targets, budget) if device.attached else 1
+        self.untuned = self.catalogue  # The databases as they were before this run.
+        self.tuned: dict[
+            Problem, dict[Profile, float]
+        ] = {}  # The winners' and their rivals' times.
+        count = _worker_count(runner, targets, budget.seconds) if device.attached else 1
         self.workers = [Worker(runner, path) for _ in range(count)]
         self.threads = ThreadPoolExecutor(len(self.workers))
         self.failures: Counter[Cause] = Counter()
         self.last_failure: KernelError | None = None
-        self._patience = min(max(budget / 6, 4.0), 30.0)
+        self._patience = min(max(budget.seconds / 6, _LEAST_PATIENCE), 30.0)
         self._build_seconds: list[float] = []
         self._sound_local_bytes = 0
 
@@ -82,11 +88,15 @@ class Run:
         return recent[len(recent) // 2] if recent else 1.0
 
     @property
+    def builds_quickly(self) -> bool:
+        return bool(self._build_seconds) and self.typical_build < _LEAST_PATIENCE / 2
+
+    @property
     def patience(self) -> float:
         """How long a build may take before it counts as hung."""
         if len(self._build_seconds) < 3:
             return self._patience
-        return min(self._patience, max(4.0, 5 * self.typical_build))
+        return min(self._patience, max(_LEAST_PATIENCE, 5 * self.typical_build))
 
     def call(self, worker: Worker, method: str, *arguments: object, timeout: float) -> Any:
         left = self.hard_end - time.monotonic()

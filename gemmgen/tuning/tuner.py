@@ -3,10 +3,11 @@
 import math
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gemmgen.device.record import Device
 from gemmgen.device.selection import strongest
-from gemmgen.errors import OptionError, TuningError
+from gemmgen.errors import TuningError
 from gemmgen.families.defaults import default_profiles
 from gemmgen.problem import Problem
 from gemmgen.runtime.api import forget_plans
@@ -14,27 +15,26 @@ from gemmgen.runtime.ladder import Ladder
 from gemmgen.store.files import PathSpec, file_to_write
 from gemmgen.store.lookup import Catalogue
 from gemmgen.tuning.absent import choose_unmeasured
+from gemmgen.tuning.budget import Budget
 from gemmgen.tuning.contest import Contest
 from gemmgen.tuning.progress import Outcome, Progress
 from gemmgen.tuning.run import Run
 from gemmgen.tuning.search import open_storage
 from gemmgen.tuning.targets import Target, targets_for
 
-MAX_BUDGET = 30 * 24 * 3600
-
 
 def tune_device(
     device: Device,
     problems: Sequence[Problem],
     family: str | None,
-    budget: float,
+    budget: Budget,
     db: PathSpec,
     progress: Progress,
     storage: str | None = None,
 ) -> list[Outcome]:
-    if not isinstance(budget, int | float) or not 0 < budget <= MAX_BUDGET:
-        raise OptionError(f"the budget must be more than 0 and at most {MAX_BUDGET} seconds")
-    targets = targets_for(device, problems, family)
+    if len(problems) > (most := budget.most_problems):
+        progress.notice(f"The budget is too short for more than the first {most:,} problems.")
+    targets = targets_for(device, problems[:most], family)
     for target in targets:
         if not default_profiles(target.family, target.problem, device.limits):
             Ladder(Catalogue(device, None), target.family.family).first(target.problem)
@@ -64,21 +64,31 @@ def tune_device(
 
 def _work_through(run: Run, targets: list[Target]) -> list[Outcome]:
     outcomes: list[Outcome] = []
+    weight_left = math.fsum(target.weight for target in targets)
     for position, target in enumerate(targets):
-        now = time.monotonic()
-        if now + 2 * run.typical_build > run.hard_end - 2 and position:
+        if time.monotonic() + 2 * run.typical_build > run.hard_end - 2 and position:
             left = len(targets) - position
             run.progress.notice(f"The budget ran out before {left} of {len(targets)} targets.")
             break
-        share = target.weight / math.fsum(later.weight for later in targets[position:])
-        deadline = now + share * max(run.end - now, 0)
-        if run.device.attached:
-            outcome = Contest(run, target, deadline).play()
-        else:
-            outcome = choose_unmeasured(run, target, deadline)
-        if outcome:
+        if outcome := _tune_target(run, target, target.weight / weight_left):
             outcomes.append(outcome)
             run.progress.finished(outcome)
-        else:
-            run.progress.notice(f"Nothing was stored for {target}.")
+        weight_left -= target.weight
     return outcomes
+
+
+def _tune_target(run: Run, target: Target, share: float) -> Outcome | None:
+    """Takes `share` of the time that is left, and as much again for each reserve that it needs."""
+    now = time.monotonic()
+    deadline = now + share * max(run.end - now, 0)
+    if run.device.attached:
+        outcome = Contest(run, target, deadline).play()
+    else:
+        outcome = choose_unmeasured(run, target, deadline)
+    if outcome:
+        return outcome
+    run.progress.notice(f"Nothing was stored for {target}.")
+    if not target.reserves or time.monotonic() > run.hard_end:
+        return None
+    reserve = replace(target, family=target.reserves[0], reserves=target.reserves[1:])
+    return _tune_target(run, reserve, share)
