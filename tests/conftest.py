@@ -102,3 +102,14 @@ def own_memory(monkeypatch):
 def either_memory(request):
     if request.param == "copied":
         request.getfixturevalue("own_memory")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    try:
+        return (yield)
+    except gemmgen.GemmgenError as error:
+        default = gemmgen.device.selection.select(None)
+        if not default.limits.float64 and f"{default} cannot compute in" in str(error):
+            pytest.skip("needs float64")
+        raise

@@ -83,11 +83,12 @@ INLINE uint claim(volatile __global uint *counter, const uint blocks)
     return index;
 }
 
-/* fma() is slow where the hardware lacks it, and some compilers fuse nothing unasked. */
-#if defined(__x86_64__) && !defined(__FMA__) && defined(__SSE2__)
-#define MULTIPLY_ADD(x, y, z) ((x) * (y) + (z))
-#else
+/* Without the instruction, fma() is emulated in software, so it is used only where the compiler's
+ * target has one. Elsewhere the compiler may still fuse the plain form, as Intel's does. */
+#if defined(__FMA__) || defined(__ARM_FEATURE_FMA) || defined(FP_FAST_FMAF)
 #define MULTIPLY_ADD(x, y, z) fma(x, y, z)
+#else
+#define MULTIPLY_ADD(x, y, z) ((x) * (y) + (z))
 #endif
 
 INLINE real total(const double4 x4)
