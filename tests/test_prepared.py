@@ -64,6 +64,7 @@ WRITES = {
 }
 
 
+@pytest.mark.filterwarnings("ignore::pyopencl.CompilerWarning")  # From pyopencl's own kernels.
 @pytest.mark.parametrize("write", WRITES)
 @pytest.mark.parametrize("place", [np.asarray, gemmgen.to_device])
 def test_every_write_to_prepared_weights_takes_effect(write, place):
