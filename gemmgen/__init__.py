@@ -1,9 +1,9 @@
 """An autotuning GEMM kernel generator for OpenCL."""
 
+from gemmgen.codegen.profile import Profile
 from gemmgen.device.discovery import devices
 from gemmgen.device.record import Device
 from gemmgen.errors import DatabaseWarning, GemmgenError, KernelWarning
-from gemmgen.families.profile import Profile
 from gemmgen.runtime.api import matmul, plan, prepare, queue, to_device
 from gemmgen.runtime.plan import Plan
 from gemmgen.runtime.recording import record

@@ -15,11 +15,11 @@ from peers import CLBlast, Entrant, Host, last
 import gemmgen
 from gemmgen.cli.output import notice
 from gemmgen.cli.what import What, what_options
-from gemmgen.elements import Element
-from gemmgen.families.profile import FAMILIES
-from gemmgen.problem import Problem
-from gemmgen.runtime import reference
+from gemmgen.codegen.profile import FAMILIES
+from gemmgen.problem.formats import Element
+from gemmgen.problem.shapes import Problem
 from gemmgen.timing import repeats_for, sample
+from gemmgen.verify import reference
 
 PEERS = ("clblast", "cublas", "numpy")
 SAMPLE_SECONDS = 0.01

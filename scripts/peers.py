@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from pyopencl.array import Array
 
 import gemmgen
-from gemmgen.problem import Problem
+from gemmgen.problem.shapes import Problem
 
 Host = NDArray[Any]
 

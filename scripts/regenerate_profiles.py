@@ -10,8 +10,8 @@ import click
 import gemmgen
 from gemmgen.device.record import Device
 from gemmgen.device.selection import select
-from gemmgen.elements import float_element
-from gemmgen.problem import Problem, Shape
+from gemmgen.problem.formats import float_element
+from gemmgen.problem.shapes import Problem, Shape
 from gemmgen.store import shipping
 from gemmgen.store.files import PACKAGED
 

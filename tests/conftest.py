@@ -8,8 +8,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import gemmgen
+from gemmgen.driver.session import Session
 from gemmgen.runtime.api import forget_plans
-from gemmgen.runtime.session import Session
 
 settings.register_profile(
     "seeded",

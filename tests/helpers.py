@@ -13,9 +13,9 @@ from gemmgen.cli.main import main
 from gemmgen.device.identity import identify
 from gemmgen.device.limits import Limits
 from gemmgen.device.record import Device
-from gemmgen.elements import FLOAT32
 from gemmgen.families import GENERATOR_VERSION
-from gemmgen.problem import Problem, Shape
+from gemmgen.problem.formats import FLOAT32
+from gemmgen.problem.shapes import Problem, Shape
 from gemmgen.store.writer import Writer
 
 GPU = Limits(

@@ -10,18 +10,18 @@ import pyopencl as cl
 from helpers import GPU, H100, described
 
 import gemmgen
+from gemmgen.codegen.profile import FAMILIES
+from gemmgen.codegen.rules import refusals, require_valid
+from gemmgen.codegen.scheduling import make_schedule
 from gemmgen.device import discovery
 from gemmgen.device.described import DESCRIBED
-from gemmgen.elements import float_element
+from gemmgen.driver.programs import Programs
+from gemmgen.driver.session import own_session
 from gemmgen.errors import Cause, KernelError
-from gemmgen.families.profile import FAMILIES
-from gemmgen.families.rules import refusals, require_valid
-from gemmgen.families.scheduling import make_schedule
-from gemmgen.problem import Problem, Shape
-from gemmgen.runtime.geometry import Strided, make_job, operands_of
-from gemmgen.runtime.programs import Programs
-from gemmgen.runtime.session import own_session
-from gemmgen.runtime.verification import verify
+from gemmgen.problem.formats import float_element
+from gemmgen.problem.shapes import Problem, Shape
+from gemmgen.problem.strides import Strided, make_job, operands_of
+from gemmgen.verify.verification import verify
 
 FAMILY_NAMES = frozenset(FAMILIES)
 # The most local memory that the hardware gives one work-group, by compute capability.

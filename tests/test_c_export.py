@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from helpers import GPU, cli, described, store
 
-from gemmgen.elements import FLOAT64
+from gemmgen.problem.formats import FLOAT64
 
 NAME = 'Card "9"*/ \\ ??/ é'
 STRICT = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Werror"]

@@ -7,10 +7,10 @@ from helpers import cli, described, store
 
 import gemmgen
 from gemmgen.cli.main import main
-from gemmgen.elements import FLOAT32
 from gemmgen.errors import GemmgenError
-from gemmgen.problem import Shape
-from gemmgen.shape_files import read_problems
+from gemmgen.problem.formats import FLOAT32
+from gemmgen.problem.shape_files import read_problems
+from gemmgen.problem.shapes import Shape
 
 
 def test_devices():

@@ -24,8 +24,7 @@ def test_a_dask_product_on_two_workers():
         assert isinstance(lazy, da.Array)
         assert_array_equal(lazy.compute(), np.maximum(2 * (a @ b) + bias, 0), strict=True)
         assert (
-            list(client.run(lambda: "gemmgen.runtime.session" in sys.modules).values())
-            == [True] * 2
+            list(client.run(lambda: "gemmgen.driver.session" in sys.modules).values()) == [True] * 2
         )
 
 

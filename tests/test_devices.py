@@ -4,8 +4,8 @@ import pytest
 from helpers import GPU, described
 
 from gemmgen.device import selection
-from gemmgen.elements import FLOAT32, FLOAT64
 from gemmgen.errors import DeviceError
+from gemmgen.problem.formats import FLOAT32, FLOAT64
 
 CPU = replace(GPU, kind="cpu", vector_width=8)
 

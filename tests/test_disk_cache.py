@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from gemmgen.runtime import disk_cache
+from gemmgen.driver import disk_cache
 
 MIB = 2**20
 

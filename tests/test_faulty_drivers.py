@@ -13,10 +13,10 @@ import pytest
 from helpers import MULTIPLY, command, described, python, store
 
 from gemmgen import Profile
+from gemmgen.choice.defaults import default_profiles
 from gemmgen.device.described import DESCRIBED
 from gemmgen.families.blocked import Blocked
-from gemmgen.families.defaults import default_profiles
-from gemmgen.problem import Problem, Shape
+from gemmgen.problem.shapes import Problem, Shape
 from gemmgen.store.reader import read
 
 WITH_HELPERS = """

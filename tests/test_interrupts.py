@@ -20,7 +20,7 @@ from numpy.testing import assert_array_equal
 
 import gemmgen
 from gemmgen.runtime.api import forget_plans
-from gemmgen.runtime.lane import Lane
+from gemmgen.transfer.copier import Lane
 
 PACKAGE = str(Path(gemmgen.__file__).parent)
 SPLIT = "blocked:items_m=2,items_n=2,split_k=3"  # Two launches, and a workspace.

@@ -5,14 +5,14 @@ from dataclasses import replace
 import pytest
 from helpers import GPU, H100, described, store
 
+from gemmgen.choice.catalogue import Catalogue
+from gemmgen.choice.cost import cost
 from gemmgen.device.described import DESCRIBED
 from gemmgen.device.limits import true_local_bytes
-from gemmgen.elements import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
-from gemmgen.families.cost import cost
-from gemmgen.problem import Problem, Shape
+from gemmgen.problem.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
+from gemmgen.problem.shapes import Problem, Shape
 from gemmgen.runtime.ladder import Ladder
 from gemmgen.store import files
-from gemmgen.store.lookup import Catalogue
 
 AMPERE = replace(GPU, nvidia_sm=75)
 CARD = described("Card 1", AMPERE)

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pyopencl.array import Array
 
 import gemmgen
-from gemmgen.runtime.geometry import make_job
+from gemmgen.problem.strides import make_job
 
 places = pytest.mark.parametrize("place", [np.asarray, gemmgen.to_device], ids=["host", "device"])
 

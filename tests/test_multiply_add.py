@@ -8,9 +8,9 @@ import pytest
 from helpers import GPU
 
 from gemmgen import Profile
-from gemmgen.families.scheduling import make_schedule
-from gemmgen.problem import Problem, Shape
-from gemmgen.runtime.geometry import job_of
+from gemmgen.codegen.scheduling import make_schedule
+from gemmgen.problem.shapes import Problem, Shape
+from gemmgen.problem.strides import job_of
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C preprocessor")

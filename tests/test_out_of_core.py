@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import gemmgen
+from gemmgen.driver.session import Session
 from gemmgen.runtime.direct import OnDevice
-from gemmgen.runtime.panels import Tenant, choose_panel, held_bytes
-from gemmgen.runtime.session import Session
+from gemmgen.transfer.panels import Tenant, choose_panel, held_bytes
 
 LARGE_PRODUCTS = """
     import numpy as np, gemmgen

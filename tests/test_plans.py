@@ -13,7 +13,7 @@ from helpers import integers, python, to_host
 from numpy.testing import assert_array_equal
 
 import gemmgen
-from gemmgen.runtime.session import Session, own_session
+from gemmgen.driver.session import Session, own_session
 
 SPLIT = "blocked:items_m=2,items_n=2,split_k=3"  # It needs a workspace.
 

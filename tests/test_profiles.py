@@ -9,11 +9,11 @@ import pytest
 from helpers import GPU, cli
 
 from gemmgen import Profile
+from gemmgen.codegen.rules import refusals
 from gemmgen.device.described import DESCRIBED
-from gemmgen.elements import FLOAT16, FLOAT32, FLOAT64
 from gemmgen.errors import ProfileError
-from gemmgen.families.rules import refusals
-from gemmgen.problem import Problem, Shape
+from gemmgen.problem.formats import FLOAT16, FLOAT32, FLOAT64
+from gemmgen.problem.shapes import Problem, Shape
 
 RV710 = DESCRIBED[0].limits
 

@@ -14,15 +14,15 @@ import pytest
 from helpers import cli, command, described, integers, store
 
 import gemmgen
+from gemmgen.codegen.rules import refusals
+from gemmgen.codegen.scheduling import make_schedule
 from gemmgen.device.limits import Learned
-from gemmgen.elements import FLOAT32
 from gemmgen.families import GENERATOR_VERSION
 from gemmgen.families.blocked import Blocked
-from gemmgen.families.rules import refusals
-from gemmgen.families.scheduling import make_schedule
-from gemmgen.problem import Problem, Shape
-from gemmgen.runtime.geometry import job_of
-from gemmgen.shape_files import read_problems
+from gemmgen.problem.formats import FLOAT32
+from gemmgen.problem.shape_files import read_problems
+from gemmgen.problem.shapes import Problem, Shape
+from gemmgen.problem.strides import job_of
 from gemmgen.store.files import PACKAGED
 from gemmgen.store.reader import read, read_trials
 from gemmgen.store.records import Trial

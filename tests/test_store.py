@@ -28,7 +28,7 @@ import os, sys
 from pathlib import Path
 from gemmgen import Profile
 from gemmgen.device.described import DESCRIBED
-from gemmgen.problem import Problem, Shape
+from gemmgen.problem.shapes import Problem, Shape
 from gemmgen.store.records import Trial
 from gemmgen.store.writer import Writer
 for line in sys.stdin:
@@ -169,7 +169,7 @@ def test_a_full_disk_loses_no_committed_row(db):
         from pathlib import Path
         from gemmgen import GemmgenError, Profile
         from gemmgen.device.described import DESCRIBED
-        from gemmgen.problem import Problem, Shape
+        from gemmgen.problem.shapes import Problem, Shape
         from gemmgen.store.records import Trial
         from gemmgen.store.writer import Writer
         writer = Writer(Path(sys.argv[1]))

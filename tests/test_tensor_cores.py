@@ -12,12 +12,12 @@ from numpy.testing import assert_array_equal
 
 import gemmgen
 from gemmgen import Profile
-from gemmgen.elements import float_element
-from gemmgen.families import last_wave
-from gemmgen.families.rules import refusals
-from gemmgen.families.scheduling import make_schedule, ways_to_run
-from gemmgen.problem import Problem, Shape
-from gemmgen.runtime.geometry import job_of
+from gemmgen.codegen import last_wave
+from gemmgen.codegen.rules import refusals
+from gemmgen.codegen.scheduling import make_schedule, ways_to_run
+from gemmgen.problem.formats import float_element
+from gemmgen.problem.shapes import Problem, Shape
+from gemmgen.problem.strides import job_of
 
 KERNELS = [
     ("float16", "hopper:block_n=256,stages=4,lead=3"),

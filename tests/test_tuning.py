@@ -12,10 +12,10 @@ import pytest
 from helpers import GPU, cli, command, integers, store
 
 import gemmgen
+from gemmgen.choice.defaults import default_profiles
+from gemmgen.codegen.rules import refusals
 from gemmgen.families.blocked import Blocked
-from gemmgen.families.defaults import default_profiles
-from gemmgen.families.rules import refusals
-from gemmgen.problem import Problem, Shape
+from gemmgen.problem.shapes import Problem, Shape
 from gemmgen.store.reader import read
 from gemmgen.tuning.search import Search
 from gemmgen.tuning.worker import Worker

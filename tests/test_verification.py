@@ -4,8 +4,8 @@ import pytest
 from helpers import integers
 
 import gemmgen
+from gemmgen.codegen import contract
 from gemmgen.errors import Cause, KernelError
-from gemmgen.families import contract
 
 
 @pytest.mark.parametrize(

@@ -7,12 +7,12 @@ from types import SimpleNamespace
 import pytest
 from helpers import GPU, described
 
-from gemmgen.elements import COMPLEX128, FLOAT32, FLOAT64
-from gemmgen.families.scheduling import make_schedule
-from gemmgen.problem import Problem, Shape
-from gemmgen.runtime.geometry import job_of
+from gemmgen.choice.catalogue import Catalogue
+from gemmgen.codegen.scheduling import make_schedule
+from gemmgen.problem.formats import COMPLEX128, FLOAT32, FLOAT64
+from gemmgen.problem.shapes import Problem, Shape
+from gemmgen.problem.strides import job_of
 from gemmgen.runtime.ladder import Ladder
-from gemmgen.store.lookup import Catalogue
 
 
 def work_of_longest_launch(sm, element, shape):

@@ -5,15 +5,15 @@ from pathlib import Path
 
 import click
 
+from gemmgen.choice.catalogue import Catalogue
 from gemmgen.cli.output import json_option, print_json, print_table
 from gemmgen.cli.what import db_option
+from gemmgen.codegen.profile import FAMILIES
 from gemmgen.device import discovery
 from gemmgen.device.drivers import how_to_get_a_driver
 from gemmgen.device.limits import Learned
 from gemmgen.device.record import Device
 from gemmgen.errors import DeviceError
-from gemmgen.families.profile import FAMILIES
-from gemmgen.store.lookup import Catalogue
 
 
 @click.command()

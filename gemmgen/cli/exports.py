@@ -4,19 +4,19 @@ from pathlib import Path
 
 import click
 
+from gemmgen.choice.defaults import default_profiles
 from gemmgen.cli.output import notice
 from gemmgen.cli.what import What, db_option, what_options
+from gemmgen.codegen.profile import FAMILIES
+from gemmgen.codegen.rules import refusals
 from gemmgen.device.identity import Identity
 from gemmgen.device.limits import Limits
 from gemmgen.device.selection import select
-from gemmgen.elements import FLOAT32
 from gemmgen.errors import DatabaseError, DeviceError, OptionError
 from gemmgen.exports.c_sources import ELEMENTS, write_c_sources
 from gemmgen.exports.report import write_report
-from gemmgen.families.defaults import default_profiles
-from gemmgen.families.profile import FAMILIES
-from gemmgen.families.rules import refusals
-from gemmgen.problem import Problem, Shape
+from gemmgen.problem.formats import FLOAT32
+from gemmgen.problem.shapes import Problem, Shape
 from gemmgen.store import shipping
 from gemmgen.store.files import files_to_read
 from gemmgen.store.reader import Contents

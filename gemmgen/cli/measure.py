@@ -5,13 +5,13 @@ from typing import Any
 
 import click
 
+from gemmgen.choice.catalogue import Catalogue
 from gemmgen.cli.output import json_option, notice, print_json, print_table, speed, winner_json
 from gemmgen.cli.what import What, what_options
+from gemmgen.codegen.rules import require_valid
 from gemmgen.device.identity import printable
 from gemmgen.device.selection import select, strongest
 from gemmgen.errors import GemmgenError
-from gemmgen.families.rules import require_valid
-from gemmgen.store.lookup import Catalogue
 from gemmgen.store.records import Winner, target_columns
 from gemmgen.tuning.bench import time_matmul
 from gemmgen.tuning.targets import require_fit

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import click
 
+from gemmgen.choice.catalogue import Catalogue
 from gemmgen.cli.output import json_option, print_json
 from gemmgen.cli.what import What, what_options
-from gemmgen.families.profile import Profile
-from gemmgen.families.rules import refusals
-from gemmgen.families.scheduling import make_schedule, ways_to_run
-from gemmgen.runtime.geometry import job_of
+from gemmgen.codegen.profile import Profile
+from gemmgen.codegen.rules import refusals
+from gemmgen.codegen.scheduling import make_schedule, ways_to_run
+from gemmgen.problem.strides import job_of
 from gemmgen.runtime.ladder import Ladder
-from gemmgen.store.lookup import Catalogue
 
 
 @click.command()

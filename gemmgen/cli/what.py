@@ -8,13 +8,13 @@ from typing import Any
 
 import click
 
+from gemmgen.codegen.profile import FAMILIES
 from gemmgen.device.record import Device
 from gemmgen.device.selection import DeviceSpec
-from gemmgen.elements import FLOAT32, Element, float_element
-from gemmgen.families.profile import FAMILIES
-from gemmgen.problem import LAYOUTS, PRECISIONS, Problem, Shape
-from gemmgen.runtime.geometry import job_of
-from gemmgen.shape_files import read_problems
+from gemmgen.problem.formats import FLOAT32, Element, float_element
+from gemmgen.problem.shape_files import read_problems
+from gemmgen.problem.shapes import LAYOUTS, PRECISIONS, Problem, Shape
+from gemmgen.problem.strides import job_of
 from gemmgen.store.records import Winner
 from gemmgen.tuning.api import ShapeSpec, resolve
 

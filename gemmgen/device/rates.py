@@ -4,7 +4,7 @@ import re
 
 from gemmgen.device.limits import Limits
 from gemmgen.device.record import Device
-from gemmgen.elements import FLOAT64, Element
+from gemmgen.problem.formats import FLOAT64, Element
 
 # Float32 multiply-adds a cycle in one of the driver's compute units. The first pattern that
 # matches the start of "vendor architecture name" applies.

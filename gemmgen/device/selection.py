@@ -10,8 +10,8 @@ from gemmgen.device.discovery import devices, record_of
 from gemmgen.device.drivers import how_to_get_a_driver
 from gemmgen.device.rates import estimated_rate
 from gemmgen.device.record import Device
-from gemmgen.elements import FLOAT32, FLOAT64, Element
 from gemmgen.errors import DeviceError
+from gemmgen.problem.formats import FLOAT32, FLOAT64, Element
 
 DeviceSpec = str | int | Device | cl.Device | cl.CommandQueue | None
 

@@ -4,19 +4,19 @@ import itertools
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from gemmgen.codegen.profile import Profile
+from gemmgen.codegen.rendering import render_file
+from gemmgen.codegen.rules import refusals
+from gemmgen.codegen.schedule import Argument, Launch
+from gemmgen.codegen.scheduling import make_schedule
 from gemmgen.device.identity import Identity
 from gemmgen.device.limits import Limits
-from gemmgen.elements import FLOAT32, FLOAT64
 from gemmgen.errors import OptionError
 from gemmgen.exports.checksums import C_COMMENT, require_replaceable, with_checksum
 from gemmgen.families import blocked
-from gemmgen.families.launch import Argument, Launch
-from gemmgen.families.profile import Profile
-from gemmgen.families.rendering import render_file
-from gemmgen.families.rules import refusals
-from gemmgen.families.scheduling import make_schedule
-from gemmgen.problem import LAYOUTS, MAX_SIDE, Problem, Shape
-from gemmgen.runtime.geometry import job_of
+from gemmgen.problem.formats import FLOAT32, FLOAT64
+from gemmgen.problem.shapes import LAYOUTS, MAX_SIDE, Problem, Shape
+from gemmgen.problem.strides import job_of
 from gemmgen.store.records import Winner
 
 ELEMENTS = (FLOAT32, FLOAT64)

@@ -8,12 +8,12 @@ from contextlib import suppress
 from dataclasses import dataclass, fields
 from pathlib import Path
 
+from gemmgen.codegen.rendering import render_file
 from gemmgen.device.identity import Identity, printable
 from gemmgen.device.limits import Learned, Limits
 from gemmgen.errors import OptionError
 from gemmgen.exports.checksums import HTML_COMMENT, require_replaceable, with_checksum
-from gemmgen.families.rendering import render_file
-from gemmgen.problem import Problem
+from gemmgen.problem.shapes import Problem
 from gemmgen.store.reader import read, read_trials
 from gemmgen.store.records import (
     PASSED,

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 from gemmgen.arithmetic import floor_power_of_two, powers_of_two
+from gemmgen.codegen import contract
+from gemmgen.codegen.gemm import ALIGNMENT, Job
+from gemmgen.codegen.profile import Profile, Refusal, Space, between, one_of
+from gemmgen.codegen.schedule import Argument, Schedule
 from gemmgen.device.limits import KIB, Limits
-from gemmgen.elements import FLOAT64, Element
-from gemmgen.families import contract
 from gemmgen.families.blocked_routes import Route
-from gemmgen.families.job import ALIGNMENT, Job
-from gemmgen.families.launch import Argument, Schedule
-from gemmgen.families.profile import Profile, Refusal, Space, between, one_of
-from gemmgen.problem import Problem
+from gemmgen.problem.formats import FLOAT64, Element
+from gemmgen.problem.shapes import Problem
 
 # Larger work-groups leave too few registers for a useful tile.
 MOST_USEFUL_ITEMS = 512

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Self
 
+from gemmgen.codegen.gemm import Job
+from gemmgen.codegen.profile import Refusal, Space, at_most, between, one_of
+from gemmgen.codegen.schedule import Schedule
 from gemmgen.device.limits import Limits
-from gemmgen.elements import FLOAT32, FLOAT64, Element
 from gemmgen.families.hopper_launch import MAPS_BYTES, add_launch
-from gemmgen.families.job import Job
-from gemmgen.families.launch import Schedule
-from gemmgen.families.profile import Refusal, Space, at_most, between, one_of
 from gemmgen.families.tensor import LINE_BYTES, SWIZZLE_BYTES, TensorProfile
-from gemmgen.problem import Problem
+from gemmgen.problem.formats import FLOAT32, FLOAT64, Element
+from gemmgen.problem.shapes import Problem
 
 _WARPGROUP = 128
 _STORE_BYTES = 16 * LINE_BYTES  # A warp holds sixteen rows.

@@ -7,15 +7,15 @@ from dataclasses import replace
 import numpy as np
 
 from gemmgen.arithmetic import ceil_div
-from gemmgen.elements import FLOAT32, UINT64
+from gemmgen.choice.cost import plan_last_wave
+from gemmgen.codegen import contract, last_wave
+from gemmgen.codegen.gemm import ALIGNMENT, Job
+from gemmgen.codegen.last_wave import LastWave
+from gemmgen.codegen.rendering import render
+from gemmgen.codegen.schedule import Argument, Kernel, Launch, Schedule
 from gemmgen.errors import Cause, KernelError
-from gemmgen.families import contract, last_wave
-from gemmgen.families.cost import plan_last_wave
-from gemmgen.families.job import ALIGNMENT, Job
-from gemmgen.families.last_wave import LastWave
-from gemmgen.families.launch import Argument, Kernel, Launch, Schedule
-from gemmgen.families.rendering import render
 from gemmgen.families.tensor import TensorProfile
+from gemmgen.problem.formats import FLOAT32, UINT64
 
 MAPS_BYTES = 3 * 128  # A work-group's tensor maps, for A, B and C.
 # A tensor map reaches a batch through a 32-bit coordinate that counts ALIGNMENT bytes.

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
+from gemmgen.codegen import contract
+from gemmgen.codegen.gemm import Job
+from gemmgen.codegen.profile import Refusal, Space, at_most, one_of
+from gemmgen.codegen.schedule import Schedule
 from gemmgen.device.limits import Limits
-from gemmgen.elements import FLOAT64, Element
-from gemmgen.families import contract
-from gemmgen.families.job import Job
-from gemmgen.families.launch import Schedule
-from gemmgen.families.profile import Refusal, Space, at_most, one_of
 from gemmgen.families.tensor import SWIZZLE_BYTES, TensorProfile
-from gemmgen.problem import Problem
+from gemmgen.problem.formats import FLOAT64, Element
+from gemmgen.problem.shapes import Problem
 
 _WARP = 32
 _ITEMS_A_LINE = 8  # Each copies 16 bytes.

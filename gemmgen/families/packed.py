@@ -6,15 +6,15 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 from gemmgen.arithmetic import ceil_div, floor_power_of_two, round_up
+from gemmgen.codegen import contract
+from gemmgen.codegen.gemm import Job, Matrix
+from gemmgen.codegen.passes import copy_arguments, distinct_batch, render_copy
+from gemmgen.codegen.profile import Profile, Refusal, Space, between, one_of
+from gemmgen.codegen.rendering import render
+from gemmgen.codegen.schedule import Argument, Kernel, Launch, Schedule
 from gemmgen.device.limits import KIB, Limits
-from gemmgen.elements import Element
-from gemmgen.families import contract
-from gemmgen.families.job import Job, Matrix
-from gemmgen.families.launch import Argument, Kernel, Launch, Schedule
-from gemmgen.families.passes import copy_arguments, distinct_batch, render_copy
-from gemmgen.families.profile import Profile, Refusal, Space, between, one_of
-from gemmgen.families.rendering import render
-from gemmgen.problem import Problem
+from gemmgen.problem.formats import Element
+from gemmgen.problem.shapes import Problem
 
 # A runtime deals work-groups to its threads in uneven lots, so there are spare ones, and those
 # that start first take the blocks from a shared counter.

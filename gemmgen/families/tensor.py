@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-from gemmgen.elements import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Element
-from gemmgen.families.job import ALIGNMENT, CACHE_LINE, Guard, Job, Matrix
-from gemmgen.families.launch import Schedule
-from gemmgen.families.passes import repack
-from gemmgen.families.profile import Profile, between, one_of
-from gemmgen.families.splitting import split_exactly, split_scaled
-from gemmgen.problem import Problem
+from gemmgen.codegen.gemm import ALIGNMENT, CACHE_LINE, Guard, Job, Matrix
+from gemmgen.codegen.passes import repack
+from gemmgen.codegen.profile import Profile, between, one_of
+from gemmgen.codegen.schedule import Schedule
+from gemmgen.codegen.splitting import split_exactly, split_scaled
+from gemmgen.problem.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Element
+from gemmgen.problem.shapes import Problem
 
 # Local memory holds operands in lines of this length, which is one turn of the main loop.
 LINE_BYTES = 128

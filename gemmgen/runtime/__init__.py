@@ -1,1 +1,1 @@
-"""Running products: operands, programs, verification and plans."""
+"""matmul and plans."""

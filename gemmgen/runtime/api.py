@@ -9,23 +9,23 @@ import pyopencl as cl
 from numpy.typing import ArrayLike, DTypeLike
 from pyopencl.array import Array
 
+from gemmgen.codegen.profile import Profile
 from gemmgen.device.discovery import record_of
 from gemmgen.device.selection import DeviceSpec
-from gemmgen.elements import FLOAT32, FLOATS, stored_element
+from gemmgen.driver.errors import failing_as
+from gemmgen.driver.session import on_eviction
 from gemmgen.errors import Cause, OptionError
-from gemmgen.families.profile import Profile
-from gemmgen.problem import PRECISIONS, require_choice
+from gemmgen.problem.formats import FLOAT32, FLOATS, stored_element
+from gemmgen.problem.shapes import PRECISIONS, require_choice
+from gemmgen.problem.strides import Strided
 from gemmgen.recent import Recent
 from gemmgen.runtime.dask_arrays import is_dask, multiply_lazily
-from gemmgen.runtime.driver_errors import failing_as
-from gemmgen.runtime.geometry import Strided
 from gemmgen.runtime.operands import Operands, as_operand, signature
 from gemmgen.runtime.plan import Plan
 from gemmgen.runtime.prepared import Prepared, WeightsBuffer, buffer_of
 from gemmgen.runtime.request import Options, place
-from gemmgen.runtime.session import on_eviction
-from gemmgen.runtime.transfers import Load
 from gemmgen.store.files import PathSpec
+from gemmgen.transfer.channel import Load
 
 _PLANS_KEPT = 1024
 _TYPICAL_ROWS = 512

@@ -9,7 +9,7 @@ import numpy as np
 from pyopencl.array import Array
 
 from gemmgen.errors import DtypeError, OptionError, ShapeError
-from gemmgen.runtime.geometry import result_shape
+from gemmgen.problem.strides import result_shape
 from gemmgen.runtime.operands import Operands, as_operand
 from gemmgen.runtime.prepared import Prepared
 from gemmgen.runtime.request import Options, check_types

@@ -8,9 +8,9 @@ import numpy as np
 import pyopencl as cl
 from pyopencl.array import Array
 
+from gemmgen.driver.errors import await_success, failing_as, translated
 from gemmgen.errors import Cause, KernelError
-from gemmgen.runtime.driver_errors import await_success, failing_as, translated
-from gemmgen.runtime.geometry import make_job
+from gemmgen.problem.strides import make_job
 from gemmgen.runtime.host_memory import HostMemory
 from gemmgen.runtime.operands import Operands, device_layout, device_view, strided
 from gemmgen.runtime.placement import Placement, Placements

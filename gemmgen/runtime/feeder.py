@@ -8,15 +8,15 @@ import numpy as np
 import pyopencl as cl
 from pyopencl.array import Array
 
-from gemmgen.elements import Element
-from gemmgen.runtime.chunks import layout_for
-from gemmgen.runtime.geometry import Strided
+from gemmgen.problem.formats import Element
+from gemmgen.problem.strides import Strided
 from gemmgen.runtime.matrices import Matrices, part_of
 from gemmgen.runtime.operands import Host, Operands, device_view
-from gemmgen.runtime.panels import Region
 from gemmgen.runtime.request import Request
-from gemmgen.runtime.staging import Slot
-from gemmgen.runtime.transfers import Load
+from gemmgen.transfer.channel import Load
+from gemmgen.transfer.chunks import layout_for
+from gemmgen.transfer.panels import Region
+from gemmgen.transfer.staging import Slot
 
 
 class Absent:

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from gemmgen.runtime.geometry import Strided
-from gemmgen.runtime.session import Session
+from gemmgen.driver.session import Session
+from gemmgen.problem.strides import Strided
 
 # Intel's runtime copies a read-only buffer.
 _IN_PLACE = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR

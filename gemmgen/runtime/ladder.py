@@ -5,19 +5,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 
+from gemmgen.choice.catalogue import Catalogue, Choice
+from gemmgen.choice.cost import cost
+from gemmgen.choice.defaults import default_profiles, suitable_families
+from gemmgen.codegen import watchdog
+from gemmgen.codegen.gemm import Job
+from gemmgen.codegen.profile import FAMILIES, Profile
+from gemmgen.codegen.rules import refusals, require_valid
+from gemmgen.codegen.scheduling import make_schedule, ways_to_run
+from gemmgen.driver.built_schedule import Executable
 from gemmgen.errors import Cause, DeviceError, KernelError, OptionError, ProfileError
-from gemmgen.families import blocked, watchdog
-from gemmgen.families.cost import cost
-from gemmgen.families.defaults import default_profiles, suitable_families
-from gemmgen.families.job import Job
-from gemmgen.families.profile import FAMILIES, Profile
-from gemmgen.families.rules import refusals, require_valid
-from gemmgen.families.scheduling import make_schedule, ways_to_run
-from gemmgen.problem import Problem, require_choice
-from gemmgen.runtime.executable import Executable
-from gemmgen.runtime.gates import Gates
+from gemmgen.families import blocked
+from gemmgen.problem.shapes import Problem, require_choice
 from gemmgen.store import files
-from gemmgen.store.lookup import Catalogue, Choice
+from gemmgen.verify.gates import Gates
 
 # Every failure costs a build, so a family gets only this many from the database.
 _STORED_TRIES = 2

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from pyopencl.array import Array
 
-from gemmgen.runtime.geometry import Strided
+from gemmgen.problem.strides import Strided
 from gemmgen.runtime.operands import Operands, device_layout, device_view
-from gemmgen.runtime.panels import Region, Sizes
 from gemmgen.runtime.prepared import buffer_of
+from gemmgen.transfer.panels import Region, Sizes
 
 _M, _N, _K = -3, -2, -1
 _OWN_AXES = {"a": (_M, _K), "b": (_K, _N), "out": (_M, _N), "bias": (_N,)}

@@ -9,10 +9,10 @@ import pyopencl as cl
 from numpy.typing import NDArray
 from pyopencl.array import Array
 
-from gemmgen.elements import stored_element
+from gemmgen.driver.errors import translated
 from gemmgen.errors import Cause, DtypeError, OptionError, ShapeError
-from gemmgen.runtime.driver_errors import translated
-from gemmgen.runtime.geometry import Strided
+from gemmgen.problem.formats import stored_element
+from gemmgen.problem.strides import Strided
 from gemmgen.runtime.prepared import WeightsBuffer, buffer_of, is_prepared
 
 Host = NDArray[Any]

@@ -7,9 +7,9 @@ from typing import Any
 
 import pyopencl as cl
 
+from gemmgen.driver.built_schedule import Repeater
 from gemmgen.errors import ShapeError
 from gemmgen.recent import Recent
-from gemmgen.runtime.executable import Repeater
 from gemmgen.runtime.prepared import buffer_of
 from gemmgen.runtime.product import INPUTS, Overwritten
 

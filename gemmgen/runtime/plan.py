@@ -6,9 +6,10 @@ from typing import Any
 
 from pyopencl.array import Array
 
+from gemmgen.codegen.profile import Profile
 from gemmgen.device.discovery import require_unforked
+from gemmgen.driver.session import Session
 from gemmgen.errors import DeviceError, DtypeError, OptionError, ShapeError
-from gemmgen.families.profile import Profile
 from gemmgen.recent import Recent
 from gemmgen.runtime import recording
 from gemmgen.runtime.direct import OnDevice
@@ -17,7 +18,6 @@ from gemmgen.runtime.product import Bound
 from gemmgen.runtime.request import Options, requests_for
 from gemmgen.runtime.runners import runner_for
 from gemmgen.runtime.scalars import scalar_checker
-from gemmgen.runtime.session import Session
 from gemmgen.runtime.spread import Spread
 
 

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyopencl as cl
 
+from gemmgen.choice.catalogue import Choice
+from gemmgen.codegen.gemm import ALIGNMENT, NARROW_INDEX_LIMIT, Job, Matrix
+from gemmgen.driver.built_schedule import BUFFER_SLOTS, Buffers, Executable, Repeater, Scalars
+from gemmgen.driver.errors import await_success, failing_as
 from gemmgen.errors import Cause, KernelError
-from gemmgen.families.job import ALIGNMENT, NARROW_INDEX_LIMIT, Job, Matrix
-from gemmgen.runtime.driver_errors import await_success, failing_as
-from gemmgen.runtime.executable import BUFFER_SLOTS, Buffers, Executable, Repeater, Scalars
 from gemmgen.runtime.prepared import buffer_of
 from gemmgen.runtime.request import Request
-from gemmgen.store.lookup import Choice
 
 INPUTS = ("a", "b", "bias")
 Overwritten = tuple[str, ...]  # The inputs that share memory with the result.

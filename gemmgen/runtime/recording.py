@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from gemmgen.problem import Problem
-from gemmgen.runtime.geometry import Strided, make_job
+from gemmgen.problem.shape_files import require_replaceable, write_problems
+from gemmgen.problem.shapes import Problem
+from gemmgen.problem.strides import Strided, make_job
 from gemmgen.runtime.operands import Operands, strided
 from gemmgen.runtime.request import Request
-from gemmgen.shape_files import require_replaceable, write_problems
 
 active: list[Counter[Problem]] = []
 

@@ -9,18 +9,18 @@ import pyopencl as cl
 from numpy.typing import DTypeLike
 from pyopencl.array import Array
 
+from gemmgen.choice.catalogue import Catalogue
+from gemmgen.codegen.profile import Profile
 from gemmgen.device.selection import DeviceSpec, select, supports
-from gemmgen.elements import FLOAT32, FLOATS, Element, float_element, promote, stored_element
+from gemmgen.driver.queues import WorkQueue
+from gemmgen.driver.session import Session, own_session, session_in
 from gemmgen.errors import DeviceError, DtypeError, OptionError, ShapeError
-from gemmgen.families.profile import Profile
-from gemmgen.problem import ACTIVATIONS, PRECISIONS, require_choice
-from gemmgen.runtime.geometry import Sizes, Strided, result_shape
+from gemmgen.problem.formats import FLOAT32, FLOATS, Element, float_element, promote, stored_element
+from gemmgen.problem.shapes import ACTIVATIONS, PRECISIONS, require_choice
+from gemmgen.problem.strides import Sizes, Strided, result_shape
 from gemmgen.runtime.ladder import Ladder
 from gemmgen.runtime.operands import Operand, Operands, device_view
-from gemmgen.runtime.queues import WorkQueue
-from gemmgen.runtime.session import Session, own_session, session_in
 from gemmgen.store.files import PathSpec
-from gemmgen.store.lookup import Catalogue
 
 
 class Options(NamedTuple):

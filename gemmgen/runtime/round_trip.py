@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
+from gemmgen.driver.errors import translated
 from gemmgen.errors import Cause
 from gemmgen.runtime.direct import OnDevice
-from gemmgen.runtime.driver_errors import translated
 from gemmgen.runtime.operands import Operands, device_layout
 from gemmgen.runtime.request import Request
-from gemmgen.runtime.staging import Staging
-from gemmgen.runtime.transfers import Load
+from gemmgen.transfer.channel import Load
+from gemmgen.transfer.staging import Staging
 
 
 class RoundTrip:

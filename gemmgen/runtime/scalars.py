@@ -7,8 +7,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from gemmgen.elements import Element
 from gemmgen.errors import OptionError
+from gemmgen.problem.formats import Element
 
 
 def scalar_checker(element: Element) -> Callable[[str, Any], Any]:

@@ -9,12 +9,12 @@ import numpy as np
 
 from gemmgen.runtime.matrices import Matrices
 from gemmgen.runtime.operands import Operands, signature
-from gemmgen.runtime.panels import Region
 from gemmgen.runtime.product import Bound
 from gemmgen.runtime.request import Request
 from gemmgen.runtime.runners import Runner, runner_for
-from gemmgen.runtime.threads import Threads
 from gemmgen.timing import sample
+from gemmgen.transfer.panels import Region
+from gemmgen.transfer.threads import Threads
 
 # Large enough to fill each kind of device, and timed through the host like the real product.
 _TRIAL_SIDE = {"gpu": 2048}

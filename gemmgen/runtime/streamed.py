@@ -7,21 +7,21 @@ from typing import Any
 import numpy as np
 from pyopencl.array import Array
 
-from gemmgen.elements import FLOAT32
+from gemmgen.driver.errors import failing_as
 from gemmgen.errors import Cause, DeviceError, KernelError
+from gemmgen.problem.formats import FLOAT32
 from gemmgen.recent import Recent
-from gemmgen.runtime import panels
 from gemmgen.runtime.direct import OnDevice
-from gemmgen.runtime.driver_errors import failing_as
 from gemmgen.runtime.feeder import Absent, Feeder, element_on_device
 from gemmgen.runtime.matrices import Matrices
 from gemmgen.runtime.operands import Operands, device_view, signature
-from gemmgen.runtime.panels import Region, Sizes, Tenant
 from gemmgen.runtime.prepared import buffer_of
 from gemmgen.runtime.product import Bound
 from gemmgen.runtime.request import Request
 from gemmgen.runtime.round_trip import RoundTrip
-from gemmgen.runtime.staging import Staging
+from gemmgen.transfer import panels
+from gemmgen.transfer.panels import Region, Sizes, Tenant
+from gemmgen.transfer.staging import Staging
 
 _LEAST_MEMORY = 2**10  # A failure with panels this small is not about their size.
 

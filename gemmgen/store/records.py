@@ -7,11 +7,11 @@ from dataclasses import asdict, dataclass, fields
 from functools import lru_cache
 from typing import Any
 
+from gemmgen.codegen.profile import Profile
 from gemmgen.device.identity import Identity
 from gemmgen.device.limits import Learned, Limits
-from gemmgen.elements import float_element
-from gemmgen.families.profile import Profile
-from gemmgen.problem import Problem, Shape
+from gemmgen.problem.formats import float_element
+from gemmgen.problem.shapes import Problem, Shape
 
 Row = Mapping[str, Any]
 

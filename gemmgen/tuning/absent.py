@@ -2,11 +2,11 @@
 
 import time
 
+from gemmgen.choice.cost import cost
+from gemmgen.choice.defaults import default_profiles
+from gemmgen.codegen.profile import Profile
 from gemmgen.errors import KernelError
 from gemmgen.families import GENERATOR_VERSION
-from gemmgen.families.cost import cost
-from gemmgen.families.defaults import default_profiles
-from gemmgen.families.profile import Profile
 from gemmgen.store.records import PASSED, Trial, Winner
 from gemmgen.tuning.progress import Outcome
 from gemmgen.tuning.run import Run

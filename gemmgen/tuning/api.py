@@ -9,9 +9,9 @@ from numpy.typing import DTypeLike
 from gemmgen.device.discovery import devices
 from gemmgen.device.record import Device
 from gemmgen.device.selection import DeviceSpec, select, strongest
-from gemmgen.elements import FLOAT32, float_element
 from gemmgen.errors import OptionError, ShapeError
-from gemmgen.problem import Problem, Shape
+from gemmgen.problem.formats import FLOAT32, float_element
+from gemmgen.problem.shapes import Problem, Shape
 from gemmgen.store.files import PathSpec
 from gemmgen.store.records import Winner
 from gemmgen.tuning.budget import Budget

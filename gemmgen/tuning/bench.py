@@ -7,20 +7,20 @@ from pathlib import Path
 
 import pyopencl as cl
 
+from gemmgen.choice.catalogue import Catalogue, Choice
+from gemmgen.codegen.profile import Profile
 from gemmgen.device.record import Device
+from gemmgen.driver.built_schedule import Executable, Repeater
+from gemmgen.driver.errors import await_success, failing_as
+from gemmgen.driver.session import Session, own_session
 from gemmgen.errors import Cause
-from gemmgen.families.profile import Profile
-from gemmgen.problem import Problem
+from gemmgen.problem.shapes import Problem
+from gemmgen.problem.strides import job_of
 from gemmgen.recent import Recent
-from gemmgen.runtime.driver_errors import await_success, failing_as
-from gemmgen.runtime.executable import Executable, Repeater
-from gemmgen.runtime.gates import IsolatedGates
-from gemmgen.runtime.geometry import job_of
 from gemmgen.runtime.ladder import Ladder
-from gemmgen.runtime.session import Session, own_session
-from gemmgen.store.lookup import Catalogue, Choice
 from gemmgen.timing import repeats_for, sample
 from gemmgen.tuning.workload import Workload
+from gemmgen.verify.gates import IsolatedGates
 
 _SAMPLES = 5
 _ENOUGH_SECONDS = 0.1

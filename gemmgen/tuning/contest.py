@@ -7,12 +7,12 @@ from concurrent.futures import ALL_COMPLETED, FIRST_COMPLETED, Future, wait
 from contextlib import suppress
 from dataclasses import replace
 
+from gemmgen.choice.cost import cost, ranked_splits
+from gemmgen.codegen.profile import Profile
+from gemmgen.codegen.rules import refusals
+from gemmgen.driver import disk_cache
 from gemmgen.errors import Cause, KernelError
 from gemmgen.families import GENERATOR_VERSION, blocked
-from gemmgen.families.cost import cost, ranked_splits
-from gemmgen.families.profile import Profile
-from gemmgen.families.rules import refusals
-from gemmgen.runtime import disk_cache
 from gemmgen.store.records import PASSED, REFUSED, Trial, Winner
 from gemmgen.tuning.field import starting_field
 from gemmgen.tuning.incumbents import Incumbents

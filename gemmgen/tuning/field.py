@@ -3,10 +3,10 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 
+from gemmgen.choice.catalogue import Catalogue
+from gemmgen.choice.defaults import default_profiles
+from gemmgen.codegen.profile import Profile
 from gemmgen.errors import Cause
-from gemmgen.families.defaults import default_profiles
-from gemmgen.families.profile import Profile
-from gemmgen.store.lookup import Catalogue
 from gemmgen.store.records import REFUSED, Trial
 from gemmgen.tuning.targets import Target
 

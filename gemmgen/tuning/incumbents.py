@@ -2,7 +2,7 @@
 
 from collections.abc import Container
 
-from gemmgen.families.profile import FAMILIES, Profile
+from gemmgen.codegen.profile import FAMILIES, Profile
 from gemmgen.runtime.ladder import Ladder
 from gemmgen.tuning.run import Run
 from gemmgen.tuning.targets import Target

@@ -10,12 +10,12 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
+from gemmgen.choice.catalogue import Catalogue
+from gemmgen.codegen.profile import Profile
 from gemmgen.device.record import Device
 from gemmgen.errors import Cause, KernelError
 from gemmgen.families.blocked import Blocked
-from gemmgen.families.profile import Profile
-from gemmgen.problem import Problem, Shape
-from gemmgen.store.lookup import Catalogue
+from gemmgen.problem.shapes import Problem, Shape
 from gemmgen.store.writer import Writer
 from gemmgen.tuning import learning
 from gemmgen.tuning.budget import Budget

@@ -15,12 +15,12 @@ import optuna
 from optuna.distributions import BaseDistribution, IntDistribution
 from optuna.trial import TrialState
 
+from gemmgen.choice.cost import cost, useful_splits
+from gemmgen.codegen.profile import Profile
+from gemmgen.codegen.rules import refusals
 from gemmgen.device.limits import Limits
 from gemmgen.errors import OptionError, ProfileError
-from gemmgen.families.cost import cost, useful_splits
-from gemmgen.families.profile import Profile
-from gemmgen.families.rules import refusals
-from gemmgen.problem import Problem
+from gemmgen.problem.shapes import Problem
 
 # A build takes a second, so a search gets a hundred trials, not thousands. With so few, a step
 # from one of the leaders pays more often than a draw from Optuna's model, which gets the rest.

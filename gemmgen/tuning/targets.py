@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 
+from gemmgen.choice.defaults import suitable_families
+from gemmgen.codegen.profile import FAMILIES, Profile
 from gemmgen.device.limits import Limits
 from gemmgen.device.record import Device
 from gemmgen.device.selection import supports
 from gemmgen.errors import DeviceError
-from gemmgen.families.defaults import suitable_families
-from gemmgen.families.profile import FAMILIES, Profile
-from gemmgen.problem import Problem, Shape, require_choice
-from gemmgen.runtime.geometry import job_of
+from gemmgen.problem.shapes import Problem, Shape, require_choice
+from gemmgen.problem.strides import job_of
 
 _THIN = 256
 _MANY = 8

@@ -5,15 +5,15 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from gemmgen.choice.catalogue import Catalogue
+from gemmgen.choice.defaults import default_profiles
 from gemmgen.device.record import Device
 from gemmgen.device.selection import strongest
 from gemmgen.errors import TuningError
-from gemmgen.families.defaults import default_profiles
-from gemmgen.problem import Problem
+from gemmgen.problem.shapes import Problem
 from gemmgen.runtime.api import forget_plans
 from gemmgen.runtime.ladder import Ladder
 from gemmgen.store.files import PathSpec, file_to_write
-from gemmgen.store.lookup import Catalogue
 from gemmgen.tuning.absent import choose_unmeasured
 from gemmgen.tuning.budget import Budget
 from gemmgen.tuning.contest import Contest

@@ -3,11 +3,11 @@
 import numpy as np
 import pyopencl as cl
 
+from gemmgen.driver.errors import failing_as
 from gemmgen.errors import Cause, KernelError
-from gemmgen.problem import Problem
-from gemmgen.runtime import reference
-from gemmgen.runtime.driver_errors import failing_as
-from gemmgen.runtime.geometry import Strided, operands_of
+from gemmgen.problem.shapes import Problem
+from gemmgen.problem.strides import Strided, operands_of
+from gemmgen.verify import reference
 
 # Operands repeat this many random values. A prime, so that no two nearby rows are alike.
 _PERIOD = 262_139

@@ -1,0 +1,1 @@
+"""Which profile runs: the cost model and the one ranking."""

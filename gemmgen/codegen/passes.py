@@ -1,0 +1,125 @@
+"""Helper kernels that every family shares: copying an operand, and finishing partial sums."""
+
+import math
+from collections.abc import Hashable
+from dataclasses import replace
+
+from gemmgen.arithmetic import ceil_div, round_up
+from gemmgen.codegen import contract
+from gemmgen.codegen.gemm import ALIGNMENT, Job, Matrix
+from gemmgen.codegen.rendering import render
+from gemmgen.codegen.schedule import Argument, Kernel, Schedule
+from gemmgen.problem.formats import UINT16, Element
+
+# When a copy transposes, this many neighbouring work-items write one row. Reads and writes then
+# both come in whole 32-byte sectors.
+_TRANSPOSING_LANES = 4
+
+
+def distinct_batch(job: Job, matrix: Matrix) -> tuple[int, ...]:
+    """The batch without the axes along which `matrix` is broadcast."""
+    pairs = zip(job.batch, matrix.batch_strides, strict=True)
+    return tuple(size if stride else 1 for size, stride in pairs)
+
+
+def copy_arguments(
+    job: Job, source: Matrix, target: Matrix, shape: tuple[int, int], runs: int
+) -> list[Argument]:
+    """For a pass that reads each row of `source` as `runs` runs, and writes `target`."""
+    (rows, columns), batch = shape, distinct_batch(job, source)
+    return [
+        *contract.sizes(rows=rows, columns=columns, runs=runs, products=math.prod(batch)),
+        *contract.batch_arguments(batch),
+        *contract.matrix_arguments("source", source, job.wide),
+        *contract.matrix_arguments("target", target, job.wide, written=True),
+    ]
+
+
+def render_copy(
+    template: str, job: Job, source: Matrix, arguments: list[Argument], **context: Hashable
+) -> str:
+    """The source of a pass that reads one of `job`'s matrices."""
+    return render(
+        template,
+        arguments,
+        source=source.form,
+        wide=job.wide,
+        batch_axes=len(job.batch),
+        **context,
+    )
+
+
+def repack(
+    job: Job,
+    schedule: Schedule,
+    source: Matrix,
+    shape: tuple[int, int],
+    element: Element,
+    order: str = "N",
+) -> Matrix:
+    """An aligned copy of `source` in the workspace, as `element` and in `order`."""
+    if order == "T":
+        return repack(job, schedule, source.transposed, shape[::-1], element).transposed
+    rows, columns = shape
+    schedule = schedule.for_passes_over(source)
+    batch = distinct_batch(job, source)
+    copy, _ = schedule.allocate(element, batch, rows, columns)
+    target, real = copy, element if element.size >= 4 else element.accumulator
+    if source.element == element and element.size == 2:
+        source, target, real = (
+            replace(source, element=UINT16),
+            replace(copy, element=UINT16),
+            UINT16,
+        )
+    width = ALIGNMENT // element.size
+    lanes = _TRANSPOSING_LANES if source.order == "T" else 1
+    runs = round_up(ceil_div(columns, width), lanes)
+    arguments = copy_arguments(job, source, target, shape, runs)
+    text = render_copy(
+        "passes/repack",
+        job,
+        source,
+        arguments,
+        target=target.form,
+        real=real,
+        width=width,
+        lanes=lanes,
+    )
+    schedule.add_helper(Kernel("repack", text), arguments, math.prod(batch) * rows * runs)
+    return copy
+
+
+def finish(job: Job, schedule: Schedule, partial: Job | None, fallback: Job | None = None) -> None:
+    """Add up the sums that `partial` left, if any, and pass them through `job`'s epilogue.
+
+    If the flag of `fallback`'s guard is up, its sums are taken instead.
+    """
+    width = ALIGNMENT // job.element.accumulator.size if job.c.order == "N" else 1
+    runs = ceil_div(job.n, width)
+    arguments = contract.sizes(m=job.m, n=job.n, runs=runs, products=job.products)
+    if partial:
+        arguments += [
+            *contract.sizes(parts=partial.parts),
+            *contract.matrix_arguments("partial", partial.c, job.wide),
+            contract.index("part_stride", partial.part_stride, job.wide),
+        ]
+    if fallback:
+        arguments += [
+            *contract.sizes(fallback_parts=fallback.parts),
+            contract.index("fallback_offset", fallback.c.offset, job.wide),
+            *contract.guard_arguments(fallback.guard),
+        ]
+    arguments += contract.output_arguments(job)
+    # The kernel reads neither operand, so their forms must not tell sources apart.
+    variant = contract.Variant.of(replace(job, a=job.c, b=job.c))
+    text = render(
+        "passes/finish",
+        arguments,
+        variant=variant,
+        partial=partial and partial.c.form,
+        fallback=bool(fallback),
+        # Compensation turns Inf into NaN, so it is only for sums of screened values.
+        compensated=bool(partial and partial.guard and not partial.guard.raised),
+        width=width,
+    )
+    schedule.add_helper(Kernel("finish", text), arguments, job.products * job.m * runs)

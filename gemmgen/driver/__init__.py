@@ -1,0 +1,1 @@
+"""Programs, queues and launches on one OpenCL driver."""

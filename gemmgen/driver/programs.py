@@ -1,0 +1,115 @@
+"""Compiled programs for one device, in memory and on disk."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+# pyopencl.Program would add its own cache, whose lock a killed worker leaves behind, and would
+# turn every remark of the compiler into a warning.
+from pyopencl._cl import _Program
+
+from gemmgen.codegen import rendering
+from gemmgen.codegen.schedule import Kernel
+from gemmgen.device.identity import printable
+from gemmgen.driver import disk_cache
+from gemmgen.driver import pyopencl_internals as invoker_cache
+from gemmgen.driver.errors import failing_as, translated
+from gemmgen.errors import Cause, KernelError
+from gemmgen.families import GENERATOR_VERSION
+from gemmgen.recent import Recent
+
+_PROGRAMS_KEPT = 128
+
+invoker_cache.keep_in_memory()
+
+
+class Programs:
+    def __init__(self, context: cl.Context, device: cl.Device) -> None:
+        self._context = context
+        self._device = device
+        self._built: Recent[Kernel, _Program] = Recent(_PROGRAMS_KEPT)
+        self._on_disk: set[str] = set()
+        rendering.environment().bytecode_cache = disk_cache.CompiledTemplates()
+        platform = device.platform
+        self._toolchain = (
+            GENERATOR_VERSION,
+            platform.name,
+            platform.version,
+            device.name,
+            device.version,
+            device.driver_version,
+        )
+
+    def key(self, kernel: Kernel) -> str:
+        return disk_cache.key_of(self._toolchain, kernel.source)
+
+    def instance(self, kernel: Kernel) -> cl.Kernel:
+        """A kernel object of the caller's own: they hold arguments, so they cannot be shared."""
+        program = self._built.get(kernel) or self._load(kernel) or self._compile(kernel)
+        self._built.put(kernel, program)
+        with failing_as(Cause.BUILD, kernel.name):
+            return cl.Kernel(program, kernel.name)
+
+    def zeroed_counters(self, count: int) -> cl.Buffer:
+        """For a kernel that leaves them at zero again."""
+        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+        return cl.Buffer(self._context, flags, hostbuf=np.zeros(count, np.uint32))
+
+    def save(self, kernel: Kernel) -> None:
+        program = self._built.get(kernel)
+        if program and self.key(kernel) not in self._on_disk:
+            self._on_disk.add(self.key(kernel))
+            with suppress(cl.Error):
+                disk_cache.save(self._file(kernel), self._binary(program))
+
+    def discard(self, kernel: Kernel) -> None:
+        self._on_disk.discard(self.key(kernel))
+        disk_cache.discard(self._file(kernel))
+
+    def _file(self, kernel: Kernel) -> str:
+        return f"{self.key(kernel)}.bin"
+
+    def _load(self, kernel: Kernel) -> _Program | None:
+        binary = disk_cache.load(self._file(kernel))
+        if binary:
+            self._on_disk.add(self.key(kernel))
+            try:
+                return self._from_binary(kernel, binary)
+            except KernelError:
+                self.discard(kernel)
+        return None
+
+    def _compile(self, kernel: Kernel) -> _Program:
+        with failing_as(Cause.BUILD, kernel.name):
+            program = self._build(kernel, _Program(self._context, kernel.source))
+            if kernel.rewrite:
+                return self._from_binary(kernel, kernel.rewrite(self._binary(program)))
+        return program
+
+    def _from_binary(self, kernel: Kernel, binary: bytes) -> _Program:
+        with failing_as(Cause.BUILD, kernel.name):
+            return self._build(kernel, _Program(self._context, [self._device], [binary]))
+
+    def _build(self, kernel: Kernel, program: _Program) -> _Program:
+        try:
+            # Some drivers print the count of warnings on standard error.
+            program._build(options=b"-w", devices=[self._device])
+        except cl.Error as error:
+            failure = translated(error, Cause.BUILD)
+            detail = f"{failure.detail}\n{self._log(program)}".strip()
+            raise KernelError(failure.cause, detail, kernel.name) from None
+        return program
+
+    def _log(self, program: _Program) -> str:
+        try:
+            return printable(str(program.get_build_info(self._device, cl.program_build_info.LOG)))
+        except (cl.Error, UnicodeDecodeError, TypeError, RuntimeError):
+            return "(the driver's build log is not text)"
+
+    def _binary(self, program: Any) -> bytes:
+        # Some drivers list a binary for each device of the context, some only for those built for.
+        binaries = program.get_info(cl.program_info.BINARIES)
+        devices = program.get_info(cl.program_info.DEVICES)
+        return bytes(binaries[devices.index(self._device) if len(binaries) > 1 else 0])

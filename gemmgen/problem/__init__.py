@@ -1,0 +1,1 @@
+"""What is multiplied: formats, shapes, strides and the epilogue's terms."""

@@ -1,0 +1,1 @@
+"""The gates that a kernel passes before it is trusted."""

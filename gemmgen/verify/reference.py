@@ -1,0 +1,53 @@
+"""The right answer, and how far from it a kernel may land."""
+
+import math
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from gemmgen.problem.formats import FLOAT32, Element
+
+Values = NDArray[Any]  # float64 or complex128
+
+_PRODUCT_ERROR = {"tf32": 2.0**-9, "high": 2.0**-20}
+
+
+def widened(values: NDArray[Any]) -> Values:
+    return values.astype(np.complex128 if values.dtype.kind == "c" else np.float64)
+
+
+def activate(name: str | None, values: Values) -> Values:
+    if name == "relu":
+        return np.maximum(values, 0)
+    if name == "gelu":
+        distinct, where = np.unique(values, return_inverse=True)
+        erf = np.array([math.erf(value / math.sqrt(2)) for value in distinct])
+        return np.asarray(0.5 * values * (1 + erf[where].reshape(values.shape)))
+    if name == "silu":
+        return np.asarray(values / (1 + np.exp(-values)))
+    return values
+
+
+def relative_error(element: Element, precision: str, k: int) -> float:
+    """A bound, relative to abs(A) @ abs(B), that an adder which truncates also keeps."""
+    epsilon = float(np.finfo(element.accumulator.dtype).eps)
+    products = _PRODUCT_ERROR.get(precision, 0) if element.real == FLOAT32 else 0
+    return products + (16 + min(k, 16 * math.sqrt(k))) * epsilon
+
+
+def mismatches(actual: NDArray[Any], expected: Values, slack: Values | None) -> NDArray[np.bool_]:
+    """Where `actual` is wrong. Without `slack`, it must be `expected` correctly rounded."""
+    with np.errstate(all="ignore"):
+        rounded = widened(expected.astype(actual.dtype))
+        found = widened(actual)
+        right = (found == rounded) | (np.isnan(found) & np.isnan(expected))
+        if actual.dtype.kind == "c":  # Which part is Inf and which NaN is not defined.
+            right |= ~np.isfinite(found) & ~np.isfinite(expected)
+        if slack is not None:
+            info = ml_dtypes.finfo(actual.dtype)  # type: ignore[no-untyped-call]
+            bound = slack + float(info.eps) * np.abs(expected) + float(info.smallest_subnormal)
+            right |= np.isfinite(expected) & (np.abs(found - expected) <= bound)
+    wrong: NDArray[np.bool_] = ~right
+    return wrong
