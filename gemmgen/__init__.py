@@ -1,5 +1,6 @@
 """An autotuning GEMM kernel generator for OpenCL."""
 
+from gemmgen import families  # noqa: F401  Importing a family registers it.
 from gemmgen.codegen.profile import Profile
 from gemmgen.device.discovery import devices
 from gemmgen.device.record import Device

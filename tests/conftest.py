@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 
 import gemmgen
 from gemmgen.driver.session import Session
-from gemmgen.runtime.api import forget_plans
+from gemmgen.runtime.api import forget_calls
 
 settings.register_profile(
     "seeded",
@@ -34,7 +34,7 @@ def own_files(tmp_path, monkeypatch, shared_cache):
     monkeypatch.setenv("WIN_PD_OVERRIDE_LOCAL_APPDATA", str(tmp_path / "data"))
     monkeypatch.setenv("GEMMGEN_CACHE", shared_cache)
     monkeypatch.delenv("GEMMGEN_DB", raising=False)
-    forget_plans()
+    forget_calls()
 
 
 @pytest.fixture

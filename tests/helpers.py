@@ -10,10 +10,10 @@ from pyopencl.array import Array
 
 import gemmgen
 from gemmgen.cli.main import main
+from gemmgen.codegen import GENERATOR_VERSION
 from gemmgen.device.identity import identify
 from gemmgen.device.limits import Limits
 from gemmgen.device.record import Device
-from gemmgen.families import GENERATOR_VERSION
 from gemmgen.problem.formats import FLOAT32
 from gemmgen.problem.shapes import Problem, Shape
 from gemmgen.store.writer import Writer
@@ -95,7 +95,14 @@ def cli(*arguments):
 
 
 def described(name, limits=GPU, platform="Platform", vendor="NVIDIA", driver="1"):
-    return Device(0, name, identify(platform, vendor, name, limits), limits, driver)
+    identity = identify(platform, vendor, name, limits)
+    return Device(
+        0, name, identity, replace(limits, model=f"{identity.vendor} {identity.name}"), driver
+    )
+
+
+def work_items(profile):
+    return profile.resources(FLOAT32).items
 
 
 def store(path, device, profile, shape="256", seconds=1.0, element=FLOAT32, layout="NN", **fields):

@@ -4,23 +4,23 @@ The render, assembly and driver tests reach gemmgen's internals through this mod
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import pyopencl as cl
 from helpers import GPU, H100, described
 
 import gemmgen
+from gemmgen.codegen.gemm import CallForm
 from gemmgen.codegen.profile import FAMILIES
 from gemmgen.codegen.rules import refusals, require_valid
-from gemmgen.codegen.scheduling import make_schedule
+from gemmgen.codegen.scheduling import PASS_ITEMS, Parts, Recipe, make_schedule
 from gemmgen.device import discovery
 from gemmgen.device.described import DESCRIBED
 from gemmgen.driver.programs import Programs
 from gemmgen.driver.session import own_session
 from gemmgen.errors import Cause, KernelError
+from gemmgen.problem.epilogue import BIAS, Epilogue
 from gemmgen.problem.formats import float_element
 from gemmgen.problem.shapes import Problem, Shape
-from gemmgen.problem.strides import Strided, make_job, operands_of
 from gemmgen.verify.verification import verify
 
 FAMILY_NAMES = frozenset(FAMILIES)
@@ -62,8 +62,8 @@ class Case:
 
     def kernels(self):
         """The family's kernel and its passes, without the kernel that it falls back on."""
-        profile, job, limits = self._parts()
-        launches = make_schedule(profile, job, limits, fallback=_FALLBACK).all_launches
+        recipe = self.recipe()
+        profile, launches = recipe.profile, make_schedule(recipe).all_launches
         found = (
             Kernel(x.kernel.name, x.kernel.source, x.local_size, x.kernel.rewrite) for x in launches
         )
@@ -74,8 +74,8 @@ class Case:
     def default_profiles(self, **fields):
         """The first guesses of this profile's family, for this target, dtype and precision."""
         profile, problem, limits = self._request()
-        guesses = (replace(x, **fields) for x in profile.defaults(problem, limits))
-        return [str(x) for x in guesses if not refusals(x, problem, limits)]
+        guesses = (replace(x, **fields) for x in profile.defaults(problem.kind, limits))
+        return [str(x) for x in guesses if not refusals(x, problem.kind, limits)]
 
     def runs_on(self, device):
         """An NVIDIA GPU also runs what was generated for an older one, if the rules allow it."""
@@ -83,34 +83,41 @@ class Case:
         return (
             device.limits.kind == limits.kind
             and device.limits.nvidia_sm >= limits.nvidia_sm
-            and not refusals(profile, problem.real, device.limits)
+            and not refusals(profile, problem.real.kind, device.limits)
         )
 
     def run(self, device):
         """Runs exactly the target's kernels on `device`, and raises unless they match NumPy."""
-        profile, job, limits = self._parts()
         session = own_session(device)
-        probe = partial(make_schedule, profile, limits=limits, fallback=_FALLBACK, probing=True)
-        verify(session.queue, session.programs, profile, job, probe)
+        verify(session.queue, session.programs, self.recipe(), PASS_ITEMS)
 
     def _request(self):
         profile, element = gemmgen.Profile.parse(self.profile), float_element(self.dtype)
-        precision = profile.precision(element.real)
+        precision = profile.scheme(element.real).precision
         problem = Problem(Shape.parse(self.shape), element, self.layout, precision)
         return profile, problem, _TARGETS[self.target]
 
-    def _parts(self):
+    def recipe(self):
         profile, problem, limits = self._request()
-        require_valid(profile, problem.real, limits)
-        a, b, c = operands_of(problem)
-        c = replace(c, element=float_element(self.result or self.dtype))
-        bias = Strided.contiguous(c.element, c.shape[-1:]) if self.bias else None
-        element, aligned = problem.element, limits.kind != "cpu"
-        job = make_job(a, b, c, element, problem.precision, bias, self.activation, aligned)
-        bias = job.epilogue.bias and replace(job.epilogue.bias, axis=self.bias)
-        epilogue = replace(job.epilogue, beta=self.beta, bias=bias)
-        weights = replace(job.b, constant=self.prepared)
-        return profile, replace(job, b=weights, epilogue=epilogue, wide=self.wide), limits
+        require_valid(profile, problem.real.kind, limits)
+        form, result = (
+            CallForm.dense(problem, limits.kind != "cpu"),
+            float_element(self.result or self.dtype),
+        )
+        vectors = (BIAS._replace(takes=self.bias),) if self.bias else ()
+        form = form._replace(
+            stored={**form.stored, "c": result, "bias": result},
+            arrangement=form.arrangement._replace(
+                orders=form.arrangement.orders + "N" * len(vectors)
+            ),
+            epilogue=Epilogue.of_call(vectors, self.beta, self.activation),
+            weights="b" if self.prepared else None,
+            wide=self.wide,
+        )
+        in_kernel = profile.resources(problem.element.real).parts_added_up(limits)
+        parts = Parts.KERNEL if profile.split_k <= in_kernel else Parts.PASS
+        parts = Parts.NONE if profile.split_k == 1 else parts
+        return Recipe(form, limits, replace(profile, split_k=1), parts, _FALLBACK)
 
 
 def pose_as_h100(monkeypatch, device, ptx_version):

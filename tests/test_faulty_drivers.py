@@ -1,7 +1,6 @@
 """A real driver, made to misreport, refuse, hang and exit by faulty_driver.c."""
 
 import json
-import math
 import signal
 import sqlite3
 import time
@@ -10,12 +9,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from helpers import MULTIPLY, command, described, python, store
+from helpers import MULTIPLY, command, described, python, store, work_items
 
 from gemmgen import Profile
-from gemmgen.choice.defaults import default_profiles
+from gemmgen.choice.catalogue import Catalogue
 from gemmgen.device.described import DESCRIBED
-from gemmgen.families.blocked import Blocked
 from gemmgen.problem.shapes import Problem, Shape
 from gemmgen.store.reader import read
 
@@ -30,7 +28,7 @@ TUNE = ("tune", "--shape", "64", "--family", "blocked")
 
 
 def items_of(text):
-    return math.prod(Profile.parse(text.split()[0]).local_size)
+    return work_items(Profile.parse(text.split()[0]))
 
 
 @pytest.mark.parametrize(("name", "limit"), [("ATI RV710", 32), ("Mystery 9", 8), ("Mystery 9", 1)])
@@ -46,7 +44,7 @@ def test_a_card_that_overstates_its_work_groups(faulty, driver_log, db, name, li
     assert sum(line.startswith("refused") for line in driver_log()) <= 5
     (winner,) = read(db).winners
     assert winner.measured
-    assert math.prod(winner.profile.local_size) <= limit
+    assert work_items(winner.profile) <= limit
     assert f"128 reported, {limit} learned" in command("devices", "--db", db, env=env).stdout
     updated = faulty(name=name, items=limit, driver="2.0")
     assert "learned" not in command("devices", "--db", db, env=updated).stdout
@@ -149,7 +147,9 @@ def test_a_driver_update_that_breaks_the_winner(faulty, db):
 
 def test_tuning_outlasts_candidates_that_hang_exit_or_write_nothing(faulty, db):
     limits = replace(DESCRIBED[0].limits, work_items=128)
-    first_tried = default_profiles(Blocked, Problem(Shape(64, 64, 64)), limits)
+    first_tried = Catalogue(described("Mystery 9", limits), []).ranked_defaults(
+        Problem(Shape(64, 64, 64))
+    )
     hang, leave, skip = (str(profile).partition("split_k")[0] for profile in first_tried[:3])
     env = faulty(name="Mystery 9", hang=hang, exit=leave, skip=skip)
     start = time.monotonic()
@@ -183,7 +183,7 @@ def test_a_product_runs_without_room_for_its_workspace(faulty, driver_log, db):
     code = """
         import pathlib, sys, numpy as np, gemmgen
         sys.path.insert(0, sys.argv[2])
-        from helpers import store
+        from helpers import work_items, store
         store(pathlib.Path(sys.argv[1]), gemmgen.devices()[0], "blocked:items_m=2,split_k=16")
         a = np.ones((256, 256), "f4")
         assert (gemmgen.matmul(a, a, db=sys.argv[1]) == 256).all()

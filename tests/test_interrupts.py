@@ -19,8 +19,8 @@ from helpers import integers, to_host
 from numpy.testing import assert_array_equal
 
 import gemmgen
-from gemmgen.runtime.api import forget_plans
-from gemmgen.transfer.copier import Lane
+from gemmgen.runtime.api import forget_calls
+from gemmgen.transfer.copier import Copier
 
 PACKAGE = str(Path(gemmgen.__file__).parent)
 SPLIT = "blocked:items_m=2,items_n=2,split_k=3"  # Two launches, and a workspace.
@@ -102,7 +102,7 @@ class TestEachLine:
         x, y = place(A), gemmgen.prepare(B.astype("i1"))
 
         def before():
-            forget_plans()
+            forget_calls()
             y.set(B.astype("i1"))
 
         def check():
@@ -148,7 +148,7 @@ class TestEachLine:
 @pytest.mark.skipif(not hasattr(signal, "pthread_kill"), reason="needs signals")
 def test_an_interrupt_while_threads_copy(own_memory, monkeypatch):
     a, b = np.ones((2**17, 32), "f4"), np.eye(32, 2, dtype="f4")
-    send, interrupted_once = Lane.send, threading.Lock()
+    send, interrupted_once = Copier.send, threading.Lock()
     gemmgen.matmul(a, b)
 
     def late_send(*arguments):
@@ -161,7 +161,7 @@ def test_an_interrupt_while_threads_copy(own_memory, monkeypatch):
         time.sleep(0.4)
         return launch(*arguments)
 
-    monkeypatch.setattr(Lane, "send", late_send)
+    monkeypatch.setattr(Copier, "send", late_send)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):

@@ -6,12 +6,11 @@ import pytest
 from helpers import GPU, H100, described, store
 
 from gemmgen.choice.catalogue import Catalogue
-from gemmgen.choice.cost import cost
+from gemmgen.choice.cost import modelled_seconds
 from gemmgen.device.described import DESCRIBED
 from gemmgen.device.limits import true_local_bytes
 from gemmgen.problem.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from gemmgen.problem.shapes import Problem, Shape
-from gemmgen.runtime.ladder import Ladder
 from gemmgen.store import files
 
 AMPERE = replace(GPU, nvidia_sm=75)
@@ -24,8 +23,12 @@ def nothing_packaged(monkeypatch, tmp_path):
     monkeypatch.setattr(files, "PACKAGED", tmp_path / "absent.db")
 
 
+def first(device, db, problem):
+    return next(Catalogue.read(device, db).choices(problem))
+
+
 def answer(device, db, shape="256"):
-    choice = Ladder(Catalogue(device, db)).first(Problem(Shape.parse(shape)))
+    choice = first(device, db, Problem(Shape.parse(shape)))
     return choice.origin, choice.profile.pad
 
 
@@ -57,7 +60,11 @@ def test_an_apps_own_winner_comes_first_for_its_shape(db):
 
 def test_bfloat16_takes_the_float16_winner_until_it_has_its_own(db):
     def pad():
-        return Ladder(Catalogue(CARD, db)).first(Problem(Shape.parse("256"), BFLOAT16)).profile.pad
+        return (
+            Ladder(Catalogue.read(CARD, db))
+            .first(Problem(Shape.parse("256"), BFLOAT16))
+            .profile.pad
+        )
 
     store(db, CARD, "blocked:pad=1", "264", 1.0, FLOAT16)
     store(db, CARD, "blocked:pad=2", "256", 2.0, FLOAT16)
@@ -83,7 +90,7 @@ def test_a_row_times_a_large_matrix_keeps_enough_loads_under_way(db):
     card = described("Card 4", H100)
     wide = "blocked:items_m=1,items_n=64,items_k=8,tile_m=1,tile_n=1,block_k=64,buffers=2,split_k=4"
     store(db, card, wide, "1x5000x3000", 27e-6)
-    choice = Ladder(Catalogue(card, db)).first(Problem(Shape.parse("1x7680x1760")))
+    choice = first(card, db, Problem(Shape.parse("1x7680x1760")))
     assert choice.profile.split_k > 1
 
 
@@ -93,7 +100,7 @@ def test_rows_that_straddle_cache_lines_take_the_wider_block(db, k, columns):
     store(db, card, "hopper:stages=6", "5120x1280x3584", 73e-6, FLOAT16, "NT")
     store(db, card, "hopper:stages=4,block_n=256", "4096x1024x3328", 41e-6, FLOAT16, "NT")
     problem = Problem(Shape(5120, 1280, k), FLOAT16, "NT")
-    assert Ladder(Catalogue(card, db)).first(problem).profile.block_n == columns
+    assert first(card, db, problem).profile.block_n == columns
 
 
 @pytest.mark.parametrize(("layout", "origin"), [("NT", "device"), ("NN", "default")])
@@ -101,7 +108,7 @@ def test_dot_products_speak_only_for_their_own_layout(db, layout, origin):
     dots = "blocked:items_m=1,items_n=1,items_k=64,block_k=256,vector=4,a_local=0,b_local=0"
     store(db, CARD, dots, shape="4x1024x1024", layout="NT")
     problem = Problem(Shape.parse("4x2000x1024"), layout=layout)
-    assert Ladder(Catalogue(CARD, db)).first(problem).origin == origin
+    assert first(CARD, db, problem).origin == origin
 
 
 @pytest.mark.parametrize(
@@ -111,7 +118,7 @@ def test_a_cpus_thin_winner_leaves_wide_products_alone(db, pack_b, rows, shape):
     cpu = described("AMD EPYC", replace(GPU, kind="cpu", vector_width=16, compute_units=2))
     store(db, cpu, f"packed:pack_b={pack_b},unroll_k=2", f"{rows}x4096x1024", rows * 2**23 / 480e9)
     store(db, cpu, "packed:unroll_k=4", "1024", 2**31 / 500e9)
-    assert Ladder(Catalogue(cpu, db)).first(Problem(Shape.parse(shape))).profile.unroll_k == 4
+    assert first(cpu, db, Problem(Shape.parse(shape))).profile.unroll_k == 4
 
 
 def test_a_starting_point_serves_only_its_own_card(db):
@@ -126,7 +133,7 @@ def test_unlike_devices_inherit_nothing(db):
     assert answer(described("gfx1100", vendor="AMD"), db)[0] == "default"
     avx512, avx2 = (replace(GPU, kind="cpu", vector_width=width) for width in (16, 8))
     store(db, described("AMD EPYC", avx512), "blocked:pad=3")
-    choice = Ladder(Catalogue(described("AMD EPYC", avx2), db)).first(Problem(Shape.parse("256")))
+    choice = first(described("AMD EPYC", avx2), db, Problem(Shape.parse("256")))
     assert choice.origin == "default"
 
 
@@ -138,9 +145,8 @@ def test_split_operands_need_a_clear_lead(db, plain, split, family):
     card = described("Card 4", H100)
     store(db, card, "blocked:", shape="1024", seconds=plain)
     store(db, card, "hopper:stages=2,a_registers=1,raw=ab", shape="1024", seconds=split)
-    ladder = Ladder(Catalogue(card, db))
     for shape, expected in (("1024", family), ("1000", family), ("4096x4096x64", "blocked")):
-        assert ladder.first(Problem(Shape.parse(shape))).profile.family == expected
+        assert first(card, db, Problem(Shape.parse(shape))).profile.family == expected
 
 
 @pytest.mark.parametrize(("seconds", "family"), [(20e-6, "mma"), (200e-6, "blocked")])
@@ -148,7 +154,7 @@ def test_a_second_launch_counts_against_a_short_product(db, seconds, family):
     card, problem = described("Card 4", H100), Problem(Shape(64, 64, 2048), FLOAT16)
     for profile, share in (("blocked:items_m=32,items_n=32,split_k=4", 0.95), ("mma:", 1)):
         store(db, card, profile, str(problem.shape), share * seconds, FLOAT16)
-    assert Ladder(Catalogue(card, db)).first(problem).profile.family == family
+    assert first(card, db, problem).profile.family == family
 
 
 def nvidia(sm, units):
@@ -164,7 +170,7 @@ def first_choice(monkeypatch, tmp_path):
 
     def choose(card, problem, packaged=True):
         monkeypatch.setattr(files, "PACKAGED", PACKAGED if packaged else tmp_path / "absent.db")
-        return Ladder(Catalogue(card, None)).first(problem)
+        return first(card, None, problem)
 
     return choose
 
@@ -178,7 +184,9 @@ def test_the_packaged_database_slows_no_other_architecture(first_choice, sm, uni
             problem = Problem(Shape.parse(shape), element, "NN", precision)
             ours, bare = (first_choice(card, problem, x).profile for x in (True, False))
             assert ours.family == bare.family, problem
-            assert cost(ours, problem, card.limits) <= 1.25 * cost(bare, problem, card.limits)
+            assert modelled_seconds(ours, problem, card.limits) <= 1.25 * modelled_seconds(
+                bare, problem, card.limits
+            )
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pyopencl.array import Array
 
 import gemmgen
-from gemmgen.problem.strides import make_job
+from gemmgen.problem.geometry import geometry_of
 
 places = pytest.mark.parametrize("place", [np.asarray, gemmgen.to_device], ids=["host", "device"])
 
@@ -226,10 +226,7 @@ def test_an_operand_that_reaches_past_2_to_the_31_elements(device):
 @pytest.mark.parametrize("orders", ["CC", "CF", "FC"])
 @pytest.mark.parametrize("items_k", [1, 2])
 def test_aligned_blocks_are_right_at_any_edge(monkeypatch, orders, items_k):
-    def as_on_a_gpu(*arguments, vectors_need_alignment):
-        return make_job(*arguments, vectors_need_alignment=True)
-
-    monkeypatch.setattr("gemmgen.runtime.direct.make_job", as_on_a_gpu)
+    monkeypatch.setattr("gemmgen.runtime.binder.geometry_of", lambda x, _: geometry_of(x, True))
     profile = (
         f"blocked:items_m=4,items_n=4,items_k={items_k},tile_m=4,tile_n=8,block_k=8,"
         "vector=4,a_local=1,b_local=1,buffers=2"

@@ -2,15 +2,9 @@
 
 import shutil
 import subprocess
-from dataclasses import replace
 
 import pytest
-from helpers import GPU
-
-from gemmgen import Profile
-from gemmgen.codegen.scheduling import make_schedule
-from gemmgen.problem.shapes import Problem, Shape
-from gemmgen.problem.strides import job_of
+from kernel_cases import Case
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C preprocessor")
@@ -28,8 +22,7 @@ from gemmgen.problem.strides import job_of
     ],
 )
 def test_fma_is_called_only_where_the_compiler_has_the_instruction(profile, macros, fused):
-    job = job_of(Problem(Shape.parse("64"), layout="NT"), "cpu")
-    (launch,) = make_schedule(Profile.parse(profile), job, replace(GPU, kind="cpu")).launches
+    (kernel,) = Case("cpu", profile, "float32", "NT").kernels()
     command = ["cc", "-E", "-undef", *(f"-D{name}" for name in macros.split()), "-"]
-    code = subprocess.check_output(command, input=launch.kernel.source, text=True)
+    code = subprocess.check_output(command, input=kernel.source, text=True)
     assert ("fma(" in code) == fused

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import gemmgen
+from gemmgen.driver.bound_call import BoundCall
 from gemmgen.driver.session import Session
-from gemmgen.runtime.direct import OnDevice
-from gemmgen.transfer.panels import Tenant, choose_panel, held_bytes
+from gemmgen.transfer.panels import HostOperand, choose_panel, held_bytes
 
 LARGE_PRODUCTS = """
     import numpy as np, gemmgen
@@ -124,10 +124,14 @@ def test_out_must_not_be_a_second_map_of_an_input(tmp_path, monkeypatch, device,
 
 @given(st.tuples(*[st.integers(1, 2 * 10**6)] * 3), st.integers(2**12, 2**34))
 def test_panels_and_their_temporaries_fit(whole, memory):
-    tenants = [Tenant((0, 2), 4, 4, 1.5), Tenant((2, 1), 4, 4, 1.5), Tenant((0, 1), 2, 4)]
-    panel = choose_panel(whole, tenants, memory, memory // 4, host_result=True)
-    sizes = [tenant.panel_bytes(panel, whole) for tenant in tenants]
-    assert held_bytes(tenants, panel, whole) + 1.5 * sum(sizes[:2]) <= memory
+    operands = [
+        HostOperand((0, 2), 4, 4, 1.5),
+        HostOperand((2, 1), 4, 4, 1.5),
+        HostOperand((0, 1), 2, 4),
+    ]
+    panel = choose_panel(whole, operands, memory, memory // 4, host_result=True)
+    sizes = [operand.panel_bytes(panel, whole) for operand in operands]
+    assert held_bytes(operands, panel, whole) + 1.5 * sum(sizes[:2]) <= memory
     assert max(sizes) <= memory // 4
 
 
@@ -148,8 +152,7 @@ def test_two_devices_each_do_a_share(faulty):
 def test_launches_stay_short_under_a_watchdog(faulty):
     code = """
         import numpy as np, pyopencl as cl, gemmgen
-        from gemmgen.families import watchdog
-        watchdog._WEAK_UNIT = 200_000
+        vars(gemmgen.devices()[0].limits.architecture)["launch_work"] = 200_000
         a = np.random.default_rng(0).integers(-4, 5, (200, 700)).astype("f4")
         plan = gemmgen.plan(a, a.T, profile="1,8,8,8,4,4,4,1,1")
         groups, launch = [], cl.enqueue_nd_range_kernel
@@ -178,14 +181,14 @@ def test_a_kernel_that_fails_after_its_launch_is_run_again(monkeypatch, beta):
     a, b, c = integers(1024, 8), integers(8, 1024), integers(1024, 1024)
     expected = a @ b + beta * c
     plan = gemmgen.plan(a, b, c if beta else None, beta=beta)
-    run = OnDevice.run
+    call = BoundCall.__call__
 
-    def fail_once(self, a, b, out, *rest):
-        monkeypatch.setattr(OnDevice, "run", run)
-        out.events[:] = [event := cl.UserEvent(out.context)]
+    def fail_once(self, wait_for):
+        monkeypatch.setattr(BoundCall, "__call__", call)
+        event = cl.UserEvent(gemmgen.queue().context)
         threading.Timer(0.1, event.set_status, [cl.status_code.OUT_OF_RESOURCES]).start()
-        return out
+        return event
 
-    monkeypatch.setattr(OnDevice, "run", fail_once)
+    monkeypatch.setattr(BoundCall, "__call__", fail_once)
     assert_array_equal(plan(a, b, c if beta else None), expected)
-    assert OnDevice.run is run
+    assert BoundCall.__call__ is call

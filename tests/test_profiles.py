@@ -1,12 +1,11 @@
 """Profiles, the rules and the source that they render to."""
 
-import math
 import shutil
 import subprocess
 from dataclasses import replace
 
 import pytest
-from helpers import GPU, cli
+from helpers import GPU, cli, work_items
 
 from gemmgen import Profile
 from gemmgen.codegen.rules import refusals
@@ -27,9 +26,9 @@ RV710 = DESCRIBED[0].limits
 )
 def test_viennacl_tuples(text, items, block, local_floats):
     profile = Profile.parse(text)
-    assert math.prod(profile.local_size) == items
+    assert work_items(profile) == items
     assert profile.block == block
-    assert profile.local_bytes(FLOAT32) == 4 * local_floats
+    assert profile.resources(FLOAT32).local_bytes == 4 * local_floats
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@
 import getpass
 import itertools
 import json
-import math
 import socket
 import sqlite3
 from contextlib import closing
@@ -11,18 +10,19 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from helpers import cli, command, described, integers, store
+from helpers import cli, command, described, integers, store, work_items
 
 import gemmgen
+from gemmgen.choice.catalogue import Catalogue
+from gemmgen.choice.selector import select_dense
+from gemmgen.codegen import GENERATOR_VERSION
 from gemmgen.codegen.rules import refusals
-from gemmgen.codegen.scheduling import make_schedule
 from gemmgen.device.limits import Learned
-from gemmgen.families import GENERATOR_VERSION
+from gemmgen.device.record import Device
 from gemmgen.families.blocked import Blocked
 from gemmgen.problem.formats import FLOAT32
 from gemmgen.problem.shape_files import read_problems
 from gemmgen.problem.shapes import Problem, Shape
-from gemmgen.problem.strides import job_of
 from gemmgen.store.files import PACKAGED
 from gemmgen.store.reader import read, read_trials
 from gemmgen.store.records import Trial
@@ -133,11 +133,11 @@ def test_every_packaged_row_parses_validates_and_renders():
         )
     for x in contents.winners:
         assert x.generator == GENERATOR_VERSION
-        assert not refusals(x.profile, x.problem, x.limits)
+        assert not refusals(x.profile, x.problem.kind, x.limits)
         assert x.measured == (x.device.name != "ATI RV710")
-        assert x.measured or math.prod(x.profile.local_size) <= 32
-        job = job_of(x.problem, x.limits.kind)
-        assert "__kernel" in make_schedule(x.profile, job, x.limits, fallback=Blocked()).source
+        assert x.measured or work_items(x.profile) <= 32
+        catalogue = Catalogue(Device(None, x.device.name, x.device, x.limits, ""), [])
+        assert "__kernel" in select_dense(catalogue, x.problem, forced=x.profile).schedule.source
     platforms = {x.device.platform for x in contents.winners}
     assert platforms == {"CUDA", "Intel OpenCL", "PoCL", ""}
 

@@ -5,19 +5,20 @@ from dataclasses import replace
 import ml_dtypes
 import numpy as np
 import pytest
-from helpers import GPU, H100, integers, to_host, view_on_device
+from helpers import GPU, H100, described, integers, to_host, view_on_device
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import gemmgen
 from gemmgen import Profile
-from gemmgen.codegen import last_wave
+from gemmgen.choice.catalogue import Catalogue
+from gemmgen.choice.cost import CostModel
+from gemmgen.choice.selector import select_dense
+from gemmgen.codegen.last_wave import TICKS, share_last_wave
 from gemmgen.codegen.rules import refusals
-from gemmgen.codegen.scheduling import make_schedule, ways_to_run
 from gemmgen.problem.formats import float_element
 from gemmgen.problem.shapes import Problem, Shape
-from gemmgen.problem.strides import job_of
 
 KERNELS = [
     ("float16", "hopper:block_n=256,stages=4,lead=3"),
@@ -43,7 +44,12 @@ KERNELS = [
 
 def problem_for(dtype, profile, shape="512", layout="NN"):
     element = float_element(dtype)
-    return Problem(Shape.parse(shape), element, layout, profile.precision(element))
+    return Problem(Shape.parse(shape), element, layout, profile.scheme(element).precision)
+
+
+def launches_of(profile, problem, limits):
+    catalogue = Catalogue(described("Card", limits), [])
+    return select_dense(catalogue, problem, forced=profile).schedule.launches
 
 
 @pytest.mark.parametrize(
@@ -52,8 +58,7 @@ def problem_for(dtype, profile, shape="512", layout="NN"):
 )
 def test_small_parts_are_added_up_without_a_second_launch(limits, parts, launches):
     profile = Profile.parse(f"blocked:items_m=8,items_n=8,tile_m=4,tile_n=4,split_k={parts}")
-    schedule = make_schedule(profile, job_of(problem_for("float32", profile), "gpu"), limits)
-    assert len(schedule.launches) == launches
+    assert len(launches_of(profile, problem_for("float32", profile), limits)) == launches
 
 
 @pytest.mark.parametrize(
@@ -71,9 +76,15 @@ def test_a_much_used_b_is_copied_if_its_rows_start_inside_a_sector(
 ):
     profile = Profile.parse(text)
     problem = problem_for(dtype, profile, shape, layout)
-    ways = ways_to_run(profile, job_of(problem, "gpu"))
-    assert [len(make_schedule(profile, job, H100).launches) - 1 for job in ways] == passes
-    assert len(profile.passes(problem)) == passes[0]
+    # The last way is what runs when there is no room for the copy.
+    tight = replace(H100, allocation_bytes=problem.operand_bytes[1])
+    ways = (H100, tight)[: len(passes)]
+    assert [len(launches_of(profile, problem, x)) - 1 for x in ways] == passes
+    model = CostModel(H100)
+    _, launches = model.seconds(
+        model.features(profile, problem.kind), np.ones(1), *problem.shape.sizes
+    )
+    assert launches - 1 == passes[0]
 
 
 @pytest.mark.parametrize(
@@ -93,9 +104,9 @@ def test_a_much_used_b_is_copied_if_its_rows_start_inside_a_sector(
 )
 def test_refusals(text, dtype, precision, limits, rule):
     problem = Problem(Shape(512, 512, 512), float_element(dtype), "NN", precision)
-    assert [each.rule for each in refusals(Profile.parse(text), problem, limits)] == rule.split(
-        ", "
-    )
+    assert [
+        each.rule for each in refusals(Profile.parse(text), problem.kind, limits)
+    ] == rule.split(", ")
 
 
 @pytest.mark.parametrize("orders", ["CC", "CF", "FC", "FF"])
@@ -103,7 +114,7 @@ def test_refusals(text, dtype, precision, limits, rule):
 def test_every_layout_and_edge(device, dtype, text, orders):
     profile = Profile.parse(text)
     problem = problem_for(dtype, profile)
-    if refusals(profile, problem, device.limits):
+    if refusals(profile, problem.kind, device.limits):
         pytest.skip("needs tensor cores")
     kind = problem.element.dtype
     for m, n, k in (
@@ -161,12 +172,12 @@ def test_the_copy_of_b_is_fresh_at_each_call_and_optional(device):
     assert_array_equal(without_room(x, y).get(), -expected)
 
 
-@given(st.integers(1, 1000), st.integers(1, 140), st.integers(1, 300), st.floats(0, 5))
-def test_a_shared_last_wave_fits_the_device_and_pays(blocks, units, turns, help_cost):
-    wave, duration = last_wave.quickest(blocks, units, turns, help_cost)
+@given(st.integers(1, 1000), st.integers(1, 140), st.integers(1, 300), st.integers(0, 5 * TICKS))
+def test_a_shared_last_wave_fits_the_device_and_pays(blocks, units, turns, handover):
+    wave = share_last_wave(blocks, units, turns, handover)
     assert wave.blocks in (0, blocks % units)
     assert wave.helpers * wave.share < turns
-    assert wave.blocks * turns / units <= duration + 1e-9 <= turns + 1e-9
+    assert wave.blocks * turns / units <= wave.ticks / TICKS <= turns
 
 
 @pytest.mark.parametrize(
@@ -174,4 +185,4 @@ def test_a_shared_last_wave_fits_the_device_and_pays(blocks, units, turns, help_
     [(198, (66, 1, 32)), (33, (33, 3, 16)), (99, (99, 1, 16)), (264, (0, 0, 0))],
 )
 def test_idle_units_share_the_last_wave_evenly(blocks, expected):
-    assert last_wave.quickest(blocks, 132, 64, 0)[0] == expected
+    assert share_last_wave(blocks, 132, 64, 0)[:3] == expected

@@ -9,10 +9,10 @@ from contextlib import closing, suppress
 
 import numpy as np
 import pytest
-from helpers import GPU, cli, command, integers, store
+from helpers import GPU, cli, command, described, integers, store, work_items
 
 import gemmgen
-from gemmgen.choice.defaults import default_profiles
+from gemmgen.choice.catalogue import Catalogue
 from gemmgen.codegen.rules import refusals
 from gemmgen.families.blocked import Blocked
 from gemmgen.problem.shapes import Problem, Shape
@@ -49,7 +49,7 @@ def wait_for_trials(db, count):
 
 def test_the_search_proposes_only_new_valid_profiles_and_improves():
     problem = Problem(Shape(1024, 1024, 1024))
-    start = default_profiles(Blocked, problem, GPU)[0]
+    start = Catalogue(described("Card"), []).ranked_defaults(problem)[0]
     search = Search(Blocked, problem, GPU)
 
     def score(profile):
@@ -60,7 +60,7 @@ def test_the_search_proposes_only_new_valid_profiles_and_improves():
     for _ in range(80):
         profile = search.propose()
         assert profile not in scores
-        assert not refusals(profile, problem, GPU)
+        assert not refusals(profile, problem.kind, GPU)
         scores[profile] = score(profile)
         search.tell(profile, scores[profile])
     assert min(scores.values()) == 1 < scores[start]
@@ -116,7 +116,7 @@ def test_an_absent_card_gets_an_unmeasured_starting_point(db):
     assert "unmeasured" in result.stdout
     (row,) = json.loads(cli("db", "list", "--db", db, "--json").stdout)
     assert (row["device"], row["measured"], row["seconds"]) == ("ATI RV710", False, None)
-    assert math.prod(gemmgen.Profile.parse(row["profile"]).local_size) <= 32
+    assert work_items(gemmgen.Profile.parse(row["profile"])) <= 32
 
 
 def test_a_long_list_of_shapes_is_read_only_as_far_as_the_budget_reaches(tmp_path, monkeypatch):

@@ -2,29 +2,35 @@
 
 import math
 from dataclasses import replace
-from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from helpers import GPU, described
 
 from gemmgen.choice.catalogue import Catalogue
-from gemmgen.codegen.scheduling import make_schedule
+from gemmgen.choice.selector import select_dense
 from gemmgen.problem.formats import COMPLEX128, FLOAT32, FLOAT64
 from gemmgen.problem.shapes import Problem, Shape
-from gemmgen.problem.strides import job_of
-from gemmgen.runtime.ladder import Ladder
 
 
 def work_of_longest_launch(sm, element, shape):
     """The multiply-adds of the busiest compute unit."""
-    limits = replace(GPU, nvidia_sm=sm, compute_units=28, watchdog=True)
-    ladder = Ladder(Catalogue(described("Card", limits, vendor="NVIDIA" if sm else "AMD"), None))
-    job = job_of(Problem(Shape.parse(shape), element), "gpu")
-    gates = SimpleNamespace(admit=lambda profile, *_: profile)
-    profile = ladder.admit(gates, ladder.first(job.problem).profile, job, 2**40)
-    launches = [x for x in make_schedule(profile, job, limits).launches if not x.helper]
-    groups = max(x.global_size[0] // x.local_size[0] for x in launches)
-    return math.ceil(groups / 28) * math.prod(profile.block) * profile.k_part(job.k, element.real)
+    limits = replace(GPU, nvidia_sm=sm, compute_units=28, watchdog=True, allocation_bytes=2**40)
+    catalogue = Catalogue(described("Card", limits, vendor="NVIDIA" if sm else "AMD"), [])
+    choice, schedule, _, sizes = select_dense(catalogue, Problem(Shape.parse(shape), element))
+    block, longest = math.prod(choice.profile.block), 0
+    for position, global_size, arguments in sizes.launches:
+        launch = schedule.launches[position]
+        if not launch.any_size:
+            named = {
+                launch.arguments[i].name: x
+                for i, x in zip(arguments[::2], arguments[1::2], strict=True)
+            }
+            # In a struct, k_part is the fourth int.
+            k_part = np.frombuffer(named.get("k_part") or named["sizes"][12:16], "i4").item()
+            groups = global_size[0] // launch.local_size[0]
+            longest = max(longest, math.ceil(groups / 28) * block * k_part)
+    return longest
 
 
 @pytest.mark.parametrize(

@@ -1,109 +1,189 @@
-"""A rough model of run time, to carry a measurement from one shape to another."""
+"""The cost model: how long a profile takes on a shape, for many of both at once.
 
-import math
+Costs count float32 multiply-adds of one compute unit. The constants are an architecture's `costs`;
+one that it lacks is zero. docs/choice.md explains each.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any, NamedTuple
 
-from gemmgen.arithmetic import ceil_div, powers_of_two
-from gemmgen.codegen import last_wave
+import numpy as np
+
+from gemmgen.arithmetic import powers_of_two
+from gemmgen.codegen.last_wave import TICKS, handover_ticks, share_last_wave
 from gemmgen.codegen.profile import Profile
-from gemmgen.device.limits import KIB, Limits
-from gemmgen.problem.formats import Element
-from gemmgen.problem.shapes import Problem
+from gemmgen.device.limits import Limits
+from gemmgen.problem.shapes import Kind, Problem
+from gemmgen.problem.strides import CACHE_LINE
 
-# All costs are in float32 multiply-adds of one compute unit; a million is about 4 µs on a GPU.
-# These and the families' own come from timings on an H100, mostly by least squares, and are
-# good to about 11%.
-_LAUNCH = 1_160_000
-_ENQUEUE = 1_870_000  # The host cannot launch faster.
-_STORE = 12.6
-_BYTE = 12  # To or from main memory.
-_CACHED_BYTE = 4.4
-_STRADDLING_BYTE = 4  # From the cache into a work-group, at best.
-_CACHE_BYTES = 165 * KIB  # For each compute unit. Operands of this size are half cached.
-_PARTIAL_SUM = 32  # Written, then read back.
-_ARRIVAL_LATENCY = 390_000  # For a work-group to learn that it has the last part of its block.
-_HELP_LATENCY = 320_000
-_HELPERS_SUM = 9
-_REGISTER_BYTES = 256 * KIB
-_RESIDENT_ITEMS = 2048
-_MOST_PARTS = 512
+Values = Any  # A number, or an array that broadcasts with the others.
+
+LEAST_K_IN_A_PART = 128
+_POWERS = powers_of_two(1, 512)
+SPLITS = np.array(sorted({*_POWERS, *(3 * x for x in _POWERS[:-2])}), float)
+_MOST_RESIDENT_GROUPS = 32
+_FAR_COLUMNS = 1024  # Rows of B that are this long have half of the cost of rows far apart.
 
 
-def cost(profile: Profile, problem: Problem, limits: Limits) -> float:
-    """Arithmetic, waiting and memory, which partly overlap, plus each launch's own cost."""
-    shape, element, units = problem.shape, problem.element, limits.compute_units
-    block_m, block_n = profile.block
-    step = profile.k_step(element)
-    k_part = profile.k_part(shape.k, element)
-    parts = ceil_div(shape.k, k_part)
-    blocks = ceil_div(shape.m, block_m) * ceil_div(shape.n, block_n) * parts * shape.batch
-    turns = ceil_div(blocks, units)
+class Features(NamedTuple):
+    """All that the model knows of a profile on one kind of problem."""
 
-    per_k = _per_k(profile, element)
-    if profile.straddles_cache_lines(problem):
-        per_k = max(per_k, _STRADDLING_BYTE * profile.bytes_loaded(element))
-    per_block = per_k * k_part
-    arithmetic = turns * (per_block + _STORE * block_m * block_n * profile.k_slices)
-    saved = 0.0
-    if profile.shares_last_wave and parts == 1:
-        _, remains = plan_last_wave(profile, element, blocks, shape.k, units)
-        saved = (1 - remains) * per_block / arithmetic
-    operands = sum(problem.operand_bytes) / units
-    uncached = 1 - 1 / (1 + (operands / _CACHE_BYTES) ** 6)
-    waiting = starving = 0.0
-    if limits.kind == "gpu":
-        rounds = ceil_div(turns, _resident_groups(profile, element, limits))
-        waiting = rounds * (k_part / step * profile.turn_latency + profile.start_latency)
-        if shape.m <= block_m or shape.n <= block_n:  # No other block brings the operand in.
-            starving = uncached * rounds * k_part / step * profile.uncached_turn
-    busy = math.hypot(arithmetic, waiting) * (1 - saved)
-    memory = operands * (uncached * _BYTE + (1 - uncached) * _CACHED_BYTE)
-    total = _LAUNCH + max(math.hypot(busy, memory), starving)
-
-    passes = profile.passes(problem)
-    total += sum(_LAUNCH + _BYTE * size / units for size in passes)
-    leaves_parts = profile.leaves_parts(element, limits)
-    if profile.split_k > 1:
-        total += _PARTIAL_SUM * parts * shape.batch * shape.m * shape.n / units
-        total += _LAUNCH if leaves_parts else _ARRIVAL_LATENCY + _STORE * parts * block_m * block_n
-    on_host = (1.0 + len(passes) + leaves_parts) * _ENQUEUE
-    # Nearly the larger of the two, but the other still breaks ties.
-    return float((total**8 + on_host**8) ** (1 / 8))
+    block_m: Values
+    block_n: Values
+    k_step: Values
+    step: Values  # The cost of one step of k for one block.
+    step_with_b: Values  # The same unless B is copied, which ends its straddling of cache lines.
+    far_step: Values
+    store: Values  # Of one block's sums.
+    k_in_registers: Values
+    resident_groups: Values
+    turn: Values
+    start: Values
+    starved_turn: Values
+    handover: Values  # In ticks; negative if the last wave is not shared.
+    most_parts: Values
+    passes: Values  # The launches before and after the multiplying one, but for adding up parts.
+    a_value: Values  # The cost of the passes over one value of A, and of packing it.
+    b_value: Values
+    value_bytes: Values
+    copy_m: Values
+    copy_flops: Values
+    margin: Values
 
 
-def plan_last_wave(
-    profile: Profile, element: Element, blocks: int, k: int, units: int
-) -> tuple[last_wave.LastWave, float]:
-    """How to share the last wave, and the fraction of its time that then remains."""
-    step = profile.k_step(element)
-    handover = _HELP_LATENCY + _HELPERS_SUM * math.prod(profile.block)
-    in_turns = handover / _per_k(profile, element) / step
-    wave, turns = last_wave.quickest(blocks, units, ceil_div(k, step), in_turns)
-    return wave, turns / ceil_div(k, step)
+class CostModel:
+    def __init__(self, limits: Limits, costs: Mapping[str, float] | None = None) -> None:
+        self.limits = limits
+        self.costs = defaultdict(float, costs or limits.architecture.costs)
+
+    def features(self, profile: Profile, kind: Kind) -> Features:
+        limits, costs, architecture = self.limits, self.costs, self.limits.architecture
+        own = {name: costs[f"{profile.family}.{name}"] for name in _FAMILY_COSTS}
+        needs, scheme = profile.resources(kind.element, kind.layout), profile.scheme(kind.element)
+        values, size = needs.block[0] * needs.block[1], kind.element.size
+        rate = architecture.rates.get(needs.instruction, 1) * needs.share_of_rate
+        step = values / rate * (1 + own["excess"]) + own["load"] * needs.loaded_bytes
+        operands = list(zip("ab", kind.k_contiguous, kind.alignments, strict=True))
+        passes = [
+            scheme.pass_over(profile, x, along_k, bool(to), False) for x, along_k, to in operands
+        ]
+        straddled = max(
+            step, costs["straddling_byte"] * needs.loaded_bytes * needs.needs_whole_lines
+        )
+        a_step, b_step = (
+            straddled if alignment < CACHE_LINE and not copy else step
+            for alignment, copy in zip(kind.alignments, passes, strict=True)
+        )
+        a_value, b_value = (
+            size
+            * (costs["byte"] * (x.moved if x else 0) + costs["packed_byte"] * (name in needs.packs))
+            for name, x in zip("ab", passes, strict=True)
+        )
+        resident = min(
+            architecture.group_private_bytes // (needs.items * (needs.private_bytes + 128)),
+            limits.local_bytes // max(needs.local_bytes, 1),
+            architecture.resident_items // needs.items,
+            _MOST_RESIDENT_GROUPS,
+        )
+        return Features(
+            *needs.block,
+            needs.k_step,
+            a_step,
+            max(a_step, b_step),
+            costs["far_byte"] * needs.far_bytes,
+            costs["store"] * values * needs.k_slices,
+            min(needs.k_in_registers, 2**31),
+            max(resident, 1),
+            own["turn"],
+            own["start"],
+            own["starved_turn"],
+            handover_ticks(values, step * needs.k_step, costs) if needs.shares_last_wave else -1,
+            needs.parts_added_up(limits),
+            sum(map(bool, passes)) + scheme.guarded,
+            a_value,
+            b_value,
+            size,
+            *profile.least_to_copy_b(kind),
+            1 + costs["guard_margin"] * scheme.guarded,
+        )
+
+    def seconds(
+        self, x: Features, split: Values, m: Values, n: Values, k: Values, batch: Values
+    ) -> tuple[Values, Values]:
+        """The time, and the number of launches. Arithmetic, waiting and memory partly overlap."""
+        costs, units = self.costs, self.limits.compute_units
+        turns = np.ceil(k / (split * x.k_step))
+        k_part = turns * x.k_step
+        parts = np.ceil(k / k_part)
+        down, across = np.ceil(m / x.block_m), np.ceil(n / x.block_n)
+        blocks = down * across * (parts * batch)
+        waves = np.ceil(blocks / units)
+        a, b, c = (size * (batch / units) for size in (m * k, k * n, m * n))
+        step, passes, b_value = x.step_with_b, x.passes, x.b_value
+        if np.isfinite(x.copy_m).any():
+            copies_b = (m >= x.copy_m) & (2 * units * c * k >= x.copy_flops)
+            step, passes = np.where(copies_b, x.step, step), passes + copies_b
+            b_value = b_value + copies_b * (2 * costs["byte"] * x.value_bytes)
+        per_block = (step + x.far_step * (n / (n + _FAR_COLUMNS))) * k_part
+        busy = arithmetic = waves * (per_block + x.store * np.ceil(k_part / x.k_in_registers))
+
+        operands = (a + b + c) * x.value_bytes
+        fullness = (operands / costs["cache_bytes"]) ** 2
+        uncached = 1 - 1 / (1 + fullness * fullness * fullness)
+        memory = operands * (
+            costs["cached_byte"] + uncached * (costs["byte"] - costs["cached_byte"])
+        )
+        starving = 0.0
+        if np.any(x.turn):
+            rounds = np.ceil(waves / x.resident_groups)
+            waiting = rounds * (turns * x.turn + x.start)
+            busy = np.sqrt(busy * busy + waiting * waiting)
+            # No other block brings the operand into the cache.
+            alone = (down == 1) | (across == 1)
+            starving = alone * uncached * rounds * (turns * x.starved_turn)
+        if np.any(x.handover >= 0):
+            whole = (np.asarray(each, np.int64) for each in (blocks, units, turns, x.handover))
+            saved = 1 - share_last_wave(*whole).ticks / (TICKS * turns)
+            busy = busy * (1 - ((x.handover >= 0) & (parts == 1)) * saved * per_block / arithmetic)
+        total = np.maximum(np.sqrt(busy * busy + memory * memory), starving)
+
+        in_pass = split > x.most_parts
+        in_kernel = costs["arrival"] + costs["store"] * parts * x.block_m * x.block_n
+        total += (split > 1) * (costs["partial_sum"] * parts * c + ~in_pass * in_kernel)
+        launches = 1 + passes + in_pass
+        total += launches * costs["launch"] + a * x.a_value + b * b_value
+        if costs["enqueue"]:  # Nearly the larger of the two, but the other still breaks ties.
+            total = (total**8 + (launches * costs["enqueue"]) ** 8) ** (1 / 8)
+        return total * costs["seconds"], launches
+
+    def expected(self, x: Features, seconds: Values, launches: Values) -> Values:
+        """What a ranking goes by: `seconds` on a busy host, which is slow to launch."""
+        slow_launch = self.costs["busy_enqueue"] * self.costs["seconds"]
+        return np.maximum(seconds * x.margin, (launches > 1) * launches * slow_launch)
+
+    def seconds_of(self, runs: Sequence[tuple[Profile, Problem]]) -> Values:
+        """An array of each profile's time on its own problem."""
+        rows: dict[tuple[Profile, Kind], int] = {}
+        indices = [rows.setdefault((profile, x.kind), len(rows)) for profile, x in runs]
+        features = np.array([self.features(*key) for key in rows], float)[indices]
+        sizes = np.array([(profile.split_k, *x.shape.sizes) for profile, x in runs], float)
+        return self.seconds(Features(*features.T), *sizes.T)[0]
 
 
-def _per_k(profile: Profile, element: Element) -> float:
-    loads = profile.load_cost * profile.bytes_loaded(element)
-    return math.prod(profile.block) / profile.speedup(element) + loads
+_FAMILY_COSTS = ("excess", "load", "turn", "start", "starved_turn")
 
 
-def _resident_groups(profile: Profile, element: Element, limits: Limits) -> int:
-    items = math.prod(profile.local_size)
-    by_registers = _REGISTER_BYTES // (items * (profile.private_bytes(element) + 128))
-    by_local = limits.local_bytes // max(profile.local_bytes(element), 1)
-    return max(min(by_registers, by_local, _RESIDENT_ITEMS // items, 32), 1)
+def modelled_seconds(profile: Profile, problem: Problem, limits: Limits) -> float:
+    return float(CostModel(limits).seconds_of([(profile, problem)])[0])
 
 
-def useful_splits(problem: Problem) -> tuple[int, ...]:
-    most = min(_MOST_PARTS, problem.shape.k // 128)
-    powers = powers_of_two(1, most)
-    return tuple(sorted({*powers, *(3 * power for power in powers if 3 * power <= most)}))
+def useful_splits(k: int) -> list[int]:
+    return [int(split) for split in SPLITS if split <= max(k // LEAST_K_IN_A_PART, 1)]
 
 
 def ranked_splits(profile: Profile, problem: Problem, limits: Limits) -> list[Profile]:
-    splits = (replace(profile, split_k=parts) for parts in useful_splits(problem))
-    return sorted(splits, key=lambda split: cost(split, problem, limits))
-
-
-def with_best_split(profile: Profile, problem: Problem, limits: Limits) -> Profile:
-    return ranked_splits(profile, problem, limits)[0]
+    model, splits = CostModel(limits), np.array(useful_splits(problem.shape.k))
+    seconds, _ = model.seconds(model.features(profile, problem.kind), splits, *problem.shape.sizes)
+    return [replace(profile, split_k=int(x)) for x in splits[np.argsort(seconds, kind="stable")]]

@@ -37,7 +37,7 @@ def devices(db: Path | None, as_json: bool) -> None:
 
 
 def _learned(device: Device, db: Path | None) -> dict[str, Learned]:
-    catalogue = Catalogue(device, db)
+    catalogue = Catalogue.read(device, db)
     return {name: x for name in FAMILIES if (x := catalogue.learned(name)) != Learned()}
 
 

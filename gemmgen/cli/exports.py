@@ -4,7 +4,6 @@ from pathlib import Path
 
 import click
 
-from gemmgen.choice.defaults import default_profiles
 from gemmgen.cli.output import notice
 from gemmgen.cli.what import What, db_option, what_options
 from gemmgen.codegen.profile import FAMILIES
@@ -78,8 +77,10 @@ def _require_tunable(what: What, device: Identity, limits: Limits) -> None:
     family = FAMILIES[what.family or "blocked"]
     for element in what.elements or [FLOAT32]:
         problem = Problem(Shape(64, 64, 64), element)
-        if not default_profiles(family, problem, limits):
-            reasons = "; ".join(map(str, refusals(family(), problem, limits)))
+        if not any(
+            not refusals(x, problem.kind, limits) for x in family.defaults(problem.kind, limits)
+        ):
+            reasons = "; ".join(map(str, refusals(family(), problem.kind, limits)))
             raise DeviceError(f"{device} runs no {family.family} kernel in {element}: {reasons}")
 
 

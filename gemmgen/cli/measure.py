@@ -62,7 +62,7 @@ def bench(what: What, as_json: bool) -> None:
 def verify(what: What, as_json: bool) -> None:
     """Check the device's stored winners again. Exits with 1 if any fails."""
     device = select(what.device, absent_too=True)
-    catalogue = Catalogue(device, what.db)
+    catalogue = Catalogue.read(device, what.db)
     winners = what.among(catalogue.own_winners())
     runner = device if device.attached else strongest()
     notice(f"Checking {len(winners)} stored winners of {device} on {runner}")
@@ -81,7 +81,7 @@ def verify(what: What, as_json: bool) -> None:
 
 def _fault(worker: Worker, catalogue: Catalogue, winner: Winner) -> str | None:
     try:
-        require_valid(winner.profile, winner.problem, catalogue.limits(winner.profile.family))
+        require_valid(winner.profile, winner.problem.kind, catalogue.limits(winner.profile.family))
         worker.call("remember", winner.profile, winner.problem, timeout=_VERIFY_SECONDS)
     except GemmgenError as error:
         return printable(str(error))

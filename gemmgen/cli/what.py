@@ -12,9 +12,9 @@ from gemmgen.codegen.profile import FAMILIES
 from gemmgen.device.record import Device
 from gemmgen.device.selection import DeviceSpec
 from gemmgen.problem.formats import FLOAT32, Element, float_element
+from gemmgen.problem.geometry import as_looked_up
 from gemmgen.problem.shape_files import read_problems
 from gemmgen.problem.shapes import LAYOUTS, PRECISIONS, Problem, Shape
-from gemmgen.problem.strides import job_of
 from gemmgen.store.records import Winner
 from gemmgen.tuning.api import ShapeSpec, resolve
 
@@ -69,7 +69,7 @@ class What:
         shapes = {Shape.parse(text) for text in self.shapes}
         if self.shapes_file:
             shapes |= {x.shape for x in read_problems(self.shapes_file, [FLOAT32], ["NN"], "full")}
-        return shapes | {job_of(Problem(x), "gpu").problem.shape for x in shapes if x.n == 1}
+        return shapes | {as_looked_up(Problem(x)).shape for x in shapes if x.n == 1}
 
     def among(self, winners: list[Winner]) -> list[Winner]:
         """Those that the options select. An option that is not given selects all."""

@@ -8,46 +8,57 @@ import math
 from dataclasses import replace
 
 from gemmgen.codegen import contract
-from gemmgen.codegen.gemm import Epilogue, Job, Matrix
+from gemmgen.codegen.expressions import Size
+from gemmgen.codegen.gemm import Gemm, Matrix
 from gemmgen.codegen.passes import distinct_batch, render_copy
 from gemmgen.codegen.rendering import render
 from gemmgen.codegen.schedule import Kernel, Schedule
+from gemmgen.problem.epilogue import Epilogue
+
+# The bytes of the real copies and sums, for each byte of the complex operand.
+WORKSPACE = {"a": 1, "b": 1, "c": 2}
 
 
-def as_real(job: Job, schedule: Schedule) -> tuple[Job | None, Job]:
-    """The real product, unless k is zero; and `job` with its bias as two real lines."""
-    if bias := job.epilogue.bias:
-        length = job.n if bias.axis == "column" else job.m
-        bias = replace(bias, values=_apart(job, schedule, bias.values, 1, length, along_k=True))
-        job = replace(job, epilogue=replace(job.epilogue, bias=bias))
-    if job.k == 0:
-        return None, job
-    a = _apart(job, schedule, job.a, job.m, job.k, along_k=job.a.order != "T")
-    b = _apart(job, schedule, job.b.transposed, job.n, job.k, along_k=job.b.order == "T")
-    m, n, element = 2 * job.m, 2 * job.n, job.element.real
-    sums, _ = schedule.allocate(element, job.batch, m, n)
-    real = replace(job, m=m, n=n, element=element, a=a, b=b.transposed, c=sums, epilogue=Epilogue())
-    return real, job
+def as_real(gemm: Gemm, schedule: Schedule, no_product: bool) -> tuple[Gemm | None, Gemm]:
+    """The real product, if there is one; and `gemm` with each vector as two real lines."""
+    vectors = {}
+    for term in gemm.epilogue.vectors:
+        length = gemm.n if term.takes == "column" else gemm.m
+        vectors[term.name] = _apart(
+            gemm, schedule, gemm.vectors[term.name], 1, length, along_k=True
+        )
+    gemm = replace(gemm, vectors=vectors)
+    if no_product:
+        return None, gemm
+    a = _apart(gemm, schedule, gemm.a, gemm.m, gemm.k, along_k=gemm.a.order != "T")
+    b = _apart(gemm, schedule, gemm.b.transposed, gemm.n, gemm.k, along_k=gemm.b.order == "T")
+    m, n, element = 2 * gemm.m, 2 * gemm.n, gemm.element.real
+    sums, _ = schedule.allocate(element, gemm.batch, m, n)
+    real = replace(
+        gemm, m=m, n=n, element=element, a=a, b=b.transposed, c=sums, epilogue=Epilogue()
+    )
+    return replace(real, unit_alpha=True), gemm
 
 
-def finish(job: Job, schedule: Schedule, real: Job | None) -> None:
-    arguments = contract.sizes(m=job.m, n=job.n, products=job.products)
+def finish(gemm: Gemm, schedule: Schedule, real: Gemm | None) -> None:
+    arguments = contract.sizes(m=gemm.m, n=gemm.n, products=gemm.products)
     if real:
-        arguments += contract.matrix_arguments("sums", real.c, job.wide)
-    arguments += contract.output_arguments(job)
-    if bias := job.epilogue.bias:
-        arguments.append(contract.index("bias_row_stride", bias.values.row_stride, job.wide))
-    variant = contract.Variant.of(replace(job, a=job.c, b=job.c))
+        arguments += contract.matrix_arguments("sums", real.c)
+    arguments += contract.output_arguments(gemm)
+    arguments += [
+        contract.index(f"{name}_row_stride", x.row_stride) for name, x in gemm.vectors.items()
+    ]
+    variant = contract.Variant.of(replace(gemm, a=gemm.c, b=gemm.c))
     text = render("passes/complex_finish", arguments, variant=variant, summed=bool(real))
-    schedule.add_helper(Kernel("complex_finish", text), arguments, job.products * job.m * job.n)
+    schedule.add_pass(Kernel("complex_finish", text), arguments, gemm.products * gemm.m * gemm.n)
 
 
 def _apart(
-    job: Job, schedule: Schedule, source: Matrix, lines: int, length: int, along_k: bool
+    gemm: Gemm, schedule: Schedule, source: Matrix, lines: Size, length: Size, along_k: bool
 ) -> Matrix:
     """`source`, which is `lines` by `length`, as twice as many real lines."""
-    schedule, real = schedule.for_passes_over(source), job.element.real
-    batch = distinct_batch(job, source)
+    schedule, real = schedule.for_passes_over(source), gemm.element.real
+    batch = distinct_batch(gemm, source)
     if along_k:
         target, _ = schedule.allocate(real, batch, 2 * lines, length)
     else:
@@ -55,11 +66,11 @@ def _apart(
     arguments = [
         *contract.sizes(lines=lines, length=length, products=math.prod(batch)),
         *contract.batch_arguments(batch),
-        *contract.matrix_arguments("source", source, job.wide),
-        *contract.matrix_arguments("target", target, job.wide, written=True),
+        *contract.matrix_arguments("source", source),
+        *contract.matrix_arguments("target", target, written=True),
     ]
     text = render_copy(
-        "passes/complex_apart", job, source, arguments, target=target.form, real=real
+        "passes/complex_apart", gemm, source, arguments, target=target.form, real=real
     )
-    schedule.add_helper(Kernel("complex_apart", text), arguments, math.prod(batch) * lines * length)
+    schedule.add_pass(Kernel("complex_apart", text), arguments, math.prod(batch) * lines * length)
     return target

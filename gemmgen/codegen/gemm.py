@@ -1,55 +1,46 @@
-"""One product as kernels see it: sizes, strides and what happens to each sum."""
+"""One product as kernels see it, with a symbol for each size and stride."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+from gemmgen.codegen.expressions import Expression, Size
+from gemmgen.problem.epilogue import Epilogue
 from gemmgen.problem.formats import Element
-from gemmgen.problem.shapes import Problem, Shape
+from gemmgen.problem.geometry import TRANSPOSED_ORDER, Arrangement, dense_layouts, geometry_of
+from gemmgen.problem.shapes import Kind, Problem
+from gemmgen.problem.strides import CACHE_LINE, Ints
 
-# The widest load that a GPU has, and the least that its copy engines ask for.
-ALIGNMENT = 16
-CACHE_LINE = 128
 # The buffers that a schedule lays out itself: for one call, and for all with the same weights.
 TEMPORARIES = ("workspace", "prepared")
 # For an offset, and for a distance from it, so that their sum fits in 32 bits.
 NARROW_INDEX_LIMIT = 2**30
 
 
-@dataclass(frozen=True)
-class Form:
+class Form(NamedTuple):
     """All that a kernel's source may know about a matrix."""
 
     element: Element
-    order: str  # "N": rows are contiguous. "T": columns are. "S": neither.
+    order: str  # As in Arrangement.
     aligned: bool  # Every row ("N") or column ("T") starts on a multiple of ALIGNMENT bytes.
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Matrix:
     """Where a matrix lies. Strides and the offset count elements."""
 
-    buffer: str  # "a", "b", "c", "bias", or one of TEMPORARIES
+    buffer: str  # One of OPERANDS or of TEMPORARIES.
     element: Element
-    row_stride: int
-    column_stride: int
-    batch_strides: tuple[int, ...]
-    aligned: bool = False
-    offset: int = 0  # In a temporary. An operand's own offset arrives with each call.
-    piece_stride: int = 0  # From each piece of a split operand to the next.
+    order: str
+    aligned: bool
+    row_stride: Size
+    column_stride: Size
+    batch_strides: tuple[Size, ...]
+    offset: Size = 0  # In a temporary. An operand's own offset arrives with each call.
+    piece_stride: Size = None  # From each piece of a split operand to the next.
     constant: bool = False  # What is made from it may be kept for later calls.
     copy_first: bool = False  # The result lands on it, or the kernel reads a copy faster.
-    # Decides the order when both strides are 1, so that transposing always swaps "N" and "T".
-    flipped: bool = False
-
-    @property
-    def order(self) -> str:
-        if self.row_stride == 1 and (self.column_stride != 1 or self.flipped):
-            return "T"
-        return "N" if self.column_stride == 1 else "S"
-
-    @property
-    def pitch(self) -> int:
-        return self.column_stride if self.order == "T" else self.row_stride
 
     @property
     def form(self) -> Form:
@@ -57,54 +48,17 @@ class Matrix:
 
     @property
     def transposed(self) -> "Matrix":
-        rows, columns = self.column_stride, self.row_stride
-        return replace(self, row_stride=rows, column_stride=columns, flipped=not self.flipped)
+        order, rows, columns = TRANSPOSED_ORDER[self.order], self.column_stride, self.row_stride
+        return replace(self, order=order, row_stride=rows, column_stride=columns)
 
-    def reach(self, batch: tuple[int, ...], rows: int, columns: int) -> tuple[int, int]:
-        """The lowest and highest index, counted from the first element."""
+    def reach(self, batch: tuple[Size, ...], rows: Size, columns: Size) -> Size:
+        """The elements from the lowest to the highest."""
         strides = (*self.batch_strides, self.row_stride, self.column_stride)
-        return reach((*batch, rows, columns), strides)
-
-    def strides_are_aligned(self, rows: int, columns: int) -> bool:
-        if self.order == "S":
-            return False
-        unit = ALIGNMENT // self.element.size
-        return self.pitch >= (columns if self.order == "N" else rows) and all(
-            stride >= 0 and stride % unit == 0 for stride in (self.pitch, *self.batch_strides)
-        )
+        pairs = zip((*batch, rows, columns), strides, strict=True)
+        return sum((size - 1) * abs(stride) for size, stride in pairs)
 
 
-def reach(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, int]:
-    steps = [max(size - 1, 0) * stride for size, stride in zip(shape, strides, strict=True)]
-    return sum(step for step in steps if step < 0), sum(step for step in steps if step > 0)
-
-
-@dataclass(frozen=True)
-class Vector:
-    """One value for each row or each column of the result."""
-
-    name: str
-    axis: str  # "row" or "column"
-    values: Matrix  # One row of them.
-
-
-@dataclass(frozen=True)
-class Epilogue:
-    """activation(alpha * scales * sum + beta * c + bias), with each term optional."""
-
-    alpha: bool = False
-    beta: bool = False
-    scales: tuple[Vector, ...] = ()
-    bias: Vector | None = None
-    activation: str | None = None
-
-    @property
-    def vectors(self) -> tuple[Vector, ...]:
-        return (*self.scales, self.bias) if self.bias else self.scales
-
-
-@dataclass(frozen=True)
-class Guard:
+class Guard(NamedTuple):
     """Run only if an earlier launch of the same call has, or has not, raised a flag."""
 
     flag: Matrix
@@ -112,49 +66,121 @@ class Guard:
     late: bool = False  # The multiplying kernel may raise it too, and so always runs.
 
 
-@dataclass(frozen=True, kw_only=True)
-class Job:
-    m: int
-    n: int
-    k: int  # Zero leaves only the epilogue to do.
-    batch: tuple[int, ...]  # At least one axis.
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Gemm:
+    m: Size
+    n: Size
+    k: Size
+    batch: tuple[Size, ...]  # At least one axis.
     element: Element
-    precision: str
     a: Matrix
     b: Matrix
     c: Matrix
     epilogue: Epilogue
-    wide: bool = False  # Indices need 64 bits.
+    vectors: Mapping[str, Matrix]  # One row for each of the epilogue's vector terms.
+    wide: bool  # Indices need 64 bits.
+    unit_alpha: bool = False  # alpha is 1, whatever the call passes.
     # Split-K: each of `parts` sums `k_part` of k into its own C, `part_stride` from the last.
-    parts: int = 1
-    k_part: int = 0
-    part_stride: int = 0
+    k_part: Size
+    parts: Size = 1
+    part_stride: Size = 0
     adds_up: bool = False  # Instead, the kernel adds the parts up itself, into the one C.
     guard: Guard | None = None
 
     @property
-    def products(self) -> int:
+    def products(self) -> Size:
         return math.prod(self.batch)
 
-    @property
-    def problem(self) -> Problem:
-        # An operand with no contiguous side is copied to row-major order first.
-        layout = (self.a.order + self.b.order).replace("S", "N")
-        shape = Shape(self.m, self.n, max(self.k, 1), self.products)
-        return Problem(shape, self.element, layout, self.precision).real
+
+class CallForm(NamedTuple):
+    """All that a schedule depends on in a call: everything but its sizes."""
+
+    element: Element  # What is multiplied.
+    precision: str
+    stored: Mapping[str, Element]  # By the caller's name for each operand.
+    arrangement: Arrangement
+    epilogue: Epilogue = Epilogue()
+    misaligned: tuple[str, ...] = ()  # The operands whose offset breaks their lines' alignment.
+    copy_first: tuple[str, ...] = ()
+    weights: str | None = None  # The operand that is prepared.
+    no_product: bool = False  # k or alpha is zero, which leaves only the epilogue.
+    wide: bool = False
+
+    @classmethod
+    def dense(cls, problem: Problem, needs_alignment: bool) -> "CallForm":
+        layouts = dense_layouts(problem)
+        stored = {name: x.element for name, x in zip("abc", layouts, strict=True)}
+        arrangement = geometry_of(layouts, needs_alignment).arrangement
+        return cls(problem.element, problem.precision, stored, arrangement)
 
     @property
-    def transposed(self) -> "Job":
-        """The same product written as Cᵀ = Bᵀ Aᵀ."""
-        bias = self.epilogue.bias
-        if bias:
-            bias = replace(bias, axis="row" if bias.axis == "column" else "column")
-        return replace(
-            self,
-            m=self.n,
-            n=self.m,
-            a=self.b.transposed,
-            b=self.a.transposed,
-            c=self.c.transposed,
-            epilogue=replace(self.epilogue, bias=bias),
+    def buffers(self) -> str:
+        """The caller's names for the kernel's A, B and C."""
+        return "bac" if self.arrangement.swapped else "abc"
+
+    @property
+    def alignments(self) -> Ints:
+        pairs = zip(self.buffers, self.arrangement.alignments, strict=True)
+        return tuple(0 if name in self.misaligned else alignment for name, alignment in pairs)
+
+    @property
+    def kind(self) -> Kind:
+        """Of the real product, after the copies that every family needs."""
+        orders, (a, b, c) = self.arrangement.orders, (self.stored[x].real for x in self.buffers)
+
+        def alignment(position: int) -> int:
+            name = self.buffers[position]
+            other = self.stored[name] != self.element.real or self.element.is_complex
+            copied = other or orders[position] == "S" or name in self.copy_first
+            return CACHE_LINE if copied else self.alignments[position]
+
+        layout, formats = orders[:2].replace("S", "N"), (a.format, b.format, c.format)
+        kind = Kind(
+            self.element.real, layout, self.precision, formats, tuple(map(alignment, (0, 1)))
         )
+        return kind.normalised
+
+    def symbolic(self) -> tuple[Gemm, list[str]]:
+        """The product, and the names of its symbols in the order of Geometry.sizes."""
+        names: list[str] = []
+
+        def symbols(*new: str) -> tuple[Size, ...]:
+            names.extend(new)
+            return tuple(map(Expression, new))
+
+        def matrix(name: str, order: str, aligned: bool, strides: tuple[Size, ...]) -> Matrix:
+            rows, columns = 1 if order == "T" else strides[0], 1 if order == "N" else strides[1]
+            plain = Matrix(name, self.stored[name], order, aligned, rows, columns, strides[2:])
+            return replace(plain, constant=name == self.weights, copy_first=name in self.copy_first)
+
+        swapped, count, orders, _ = self.arrangement
+        axes = [f"batch{axis}" for axis in range(count)]
+        m, n, k, *batch = symbols("m", "n", "k", *axes)
+        a, b, c = (
+            matrix(
+                name, order, bool(aligned), symbols(*(f"{x}_{y}" for y in ("row", "column", *axes)))
+            )
+            for x, name, order, aligned in zip(
+                "abc", self.buffers, orders, self.alignments, strict=False
+            )
+        )
+        vectors = {
+            term.name: matrix(term.name, order, False, (0, *symbols(term.name), *[0] * count))
+            for term, order in zip(self.epilogue.vectors, orders[3:], strict=True)
+        }
+        gemm = Gemm(
+            m=m,
+            n=n,
+            k=k,
+            k_part=k,
+            batch=tuple(batch),
+            element=self.element,
+            a=a,
+            b=b,
+            c=c,
+            epilogue=self.epilogue.transposed if swapped else self.epilogue,
+            vectors=vectors,
+            wide=self.wide,
+            unit_alpha=self.no_product,  # An infinite alpha times no sum would be NaN.
+        )
+        return gemm, names

@@ -2,44 +2,45 @@
 
 A block's helpers each take an equal share of k, and its owner the rest. All owners are then at the
 same place in k, as are all helpers, and so they still find each other's operands in the cache.
+Schedules call these functions with expressions, and the cost model with arrays.
 """
 
-from collections.abc import Iterator
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from gemmgen.arithmetic import ceil_div
+from gemmgen.codegen.expressions import Size, larger, select, smaller
 
+TICKS = 16  # Times are whole numbers of these parts of a turn of the main loop.
 _MOST_HELPERS = 11
-# In handovers. Small gains are lost again, as helpers share less of the cache.
-_MARGIN = 1.5
 
 
 class LastWave(NamedTuple):
-    blocks: int = 0
-    helpers: int = 0  # For each block.
-    share: int = 0  # A helper's turns of the main loop.
+    blocks: Size
+    helpers: Size  # For each block.
+    share: Size  # A helper's turns of the main loop.
+    ticks: Size  # How long the wave takes.
 
 
-def options(blocks: int, units: int, turns: int) -> Iterator[LastWave]:
-    """The ways to share, from the most helpers to the fewest."""
-    left = blocks % units
-    if not left:
-        return
-    in_a_row = ceil_div(left, units - left)
-    for helpers in range(min(max((units - left) // left, 1), _MOST_HELPERS), 0, -1):
-        # Handing sums over takes time too, so a helper may be better off with less.
-        even = turns // (helpers + in_a_row)
-        yield from (LastWave(left, helpers, share) for share in range(even, max(even - 4, 0), -1))
+def handover_ticks(block_values: Size, turn_cost: Size, costs: Mapping[str, float]) -> Size:
+    """The time to write one block's sums, or to read them back."""
+    cost = costs.get("handover", 0) + costs.get("handed_sum", 0) * block_values
+    return TICKS * cost // turn_cost
 
 
-def duration(wave: LastWave, units: int, turns: int, handover: float) -> float:
-    """In turns. `handover` is the time to write one block's sums, or to read them back."""
-    in_a_row = ceil_div(wave.blocks * wave.helpers, units - wave.blocks)
-    owner, helper = turns - wave.helpers * wave.share, in_a_row * (wave.share + handover)
-    return max(owner, helper) + wave.helpers * handover
-
-
-def quickest(blocks: int, units: int, turns: int, handover: float) -> tuple[LastWave, float]:
-    timed = ((x, duration(x, units, turns, handover)) for x in options(blocks, units, turns))
-    worthwhile = (entry for entry in timed if entry[1] + _MARGIN * handover < turns)
-    return min(worthwhile, key=lambda entry: entry[1], default=(LastWave(), turns))
+def share_last_wave(blocks: Size, units: Size, turns: Size, handover: Size) -> LastWave:
+    """The quickest way to share, or no blocks and no helpers if sharing does not pay."""
+    left, alone = larger(blocks % units, 1), TICKS * turns
+    idle = larger(units - left, 1)
+    in_a_row = (left + idle - 1) // idle  # The blocks that one helper serves.
+    # One more helper pays while it saves the others more time than its own handover takes.
+    paying = 1 + sum(alone > handover * (1 + h * (h + 1)) for h in range(2, _MOST_HELPERS + 1))
+    helpers = smaller(paying, larger(idle // left, 1))
+    # The owner should finish when the helpers' sums arrive, so they do less than it does.
+    ways = TICKS * (helpers + in_a_row)
+    even = larger(alone - in_a_row * handover + TICKS * helpers - 1, 0) // ways
+    share = smaller(even, turns // (helpers + in_a_row))
+    busiest = larger(alone - TICKS * helpers * share, in_a_row * (TICKS * share + handover))
+    ticks = busiest + helpers * handover
+    # Small gains are lost again, as helpers share less of the cache.
+    pays = (blocks % units > 0) * (share > 0) * (2 * ticks + 3 * handover < 2 * alone)
+    return LastWave(pays * left, pays * helpers, pays * share, select(pays, ticks, alone))

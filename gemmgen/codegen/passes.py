@@ -1,4 +1,4 @@
-"""Helper kernels that every family shares: copying an operand, and finishing partial sums."""
+"""Passes that every family shares: copying an operand, and finishing partial sums."""
 
 import math
 from collections.abc import Hashable
@@ -6,63 +6,65 @@ from dataclasses import replace
 
 from gemmgen.arithmetic import ceil_div, round_up
 from gemmgen.codegen import contract
-from gemmgen.codegen.gemm import ALIGNMENT, Job, Matrix
+from gemmgen.codegen.expressions import Size, select
+from gemmgen.codegen.gemm import Gemm, Matrix
 from gemmgen.codegen.rendering import render
 from gemmgen.codegen.schedule import Argument, Kernel, Schedule
 from gemmgen.problem.formats import UINT16, Element
+from gemmgen.problem.strides import ALIGNMENT
 
 # When a copy transposes, this many neighbouring work-items write one row. Reads and writes then
 # both come in whole 32-byte sectors.
 _TRANSPOSING_LANES = 4
 
 
-def distinct_batch(job: Job, matrix: Matrix) -> tuple[int, ...]:
+def distinct_batch(gemm: Gemm, matrix: Matrix) -> tuple[Size, ...]:
     """The batch without the axes along which `matrix` is broadcast."""
-    pairs = zip(job.batch, matrix.batch_strides, strict=True)
-    return tuple(size if stride else 1 for size, stride in pairs)
+    pairs = zip(gemm.batch, matrix.batch_strides, strict=True)
+    return tuple(select(abs(stride) > 0, size, 1) for size, stride in pairs)
 
 
 def copy_arguments(
-    job: Job, source: Matrix, target: Matrix, shape: tuple[int, int], runs: int
+    gemm: Gemm, source: Matrix, target: Matrix, shape: tuple[Size, Size], runs: Size
 ) -> list[Argument]:
     """For a pass that reads each row of `source` as `runs` runs, and writes `target`."""
-    (rows, columns), batch = shape, distinct_batch(job, source)
+    (rows, columns), batch = shape, distinct_batch(gemm, source)
     return [
         *contract.sizes(rows=rows, columns=columns, runs=runs, products=math.prod(batch)),
         *contract.batch_arguments(batch),
-        *contract.matrix_arguments("source", source, job.wide),
-        *contract.matrix_arguments("target", target, job.wide, written=True),
+        *contract.matrix_arguments("source", source),
+        *contract.matrix_arguments("target", target, written=True),
     ]
 
 
 def render_copy(
-    template: str, job: Job, source: Matrix, arguments: list[Argument], **context: Hashable
+    template: str, gemm: Gemm, source: Matrix, arguments: list[Argument], **context: Hashable
 ) -> str:
-    """The source of a pass that reads one of `job`'s matrices."""
+    """The source of a pass that reads one of `gemm`'s matrices."""
     return render(
         template,
         arguments,
         source=source.form,
-        wide=job.wide,
-        batch_axes=len(job.batch),
+        wide=gemm.wide,
+        batch_axes=len(gemm.batch),
         **context,
     )
 
 
 def repack(
-    job: Job,
+    gemm: Gemm,
     schedule: Schedule,
     source: Matrix,
-    shape: tuple[int, int],
+    shape: tuple[Size, Size],
     element: Element,
     order: str = "N",
 ) -> Matrix:
     """An aligned copy of `source` in the workspace, as `element` and in `order`."""
     if order == "T":
-        return repack(job, schedule, source.transposed, shape[::-1], element).transposed
+        return repack(gemm, schedule, source.transposed, shape[::-1], element).transposed
     rows, columns = shape
     schedule = schedule.for_passes_over(source)
-    batch = distinct_batch(job, source)
+    batch = distinct_batch(gemm, source)
     copy, _ = schedule.allocate(element, batch, rows, columns)
     target, real = copy, element if element.size >= 4 else element.accumulator
     if source.element == element and element.size == 2:
@@ -74,10 +76,10 @@ def repack(
     width = ALIGNMENT // element.size
     lanes = _TRANSPOSING_LANES if source.order == "T" else 1
     runs = round_up(ceil_div(columns, width), lanes)
-    arguments = copy_arguments(job, source, target, shape, runs)
+    arguments = copy_arguments(gemm, source, target, shape, runs)
     text = render_copy(
         "passes/repack",
-        job,
+        gemm,
         source,
         arguments,
         target=target.form,
@@ -85,33 +87,35 @@ def repack(
         width=width,
         lanes=lanes,
     )
-    schedule.add_helper(Kernel("repack", text), arguments, math.prod(batch) * rows * runs)
+    schedule.add_pass(Kernel("repack", text), arguments, math.prod(batch) * rows * runs)
     return copy
 
 
-def finish(job: Job, schedule: Schedule, partial: Job | None, fallback: Job | None = None) -> None:
-    """Add up the sums that `partial` left, if any, and pass them through `job`'s epilogue.
+def finish(
+    gemm: Gemm, schedule: Schedule, partial: Gemm | None, fallback: Gemm | None = None
+) -> None:
+    """Add up the sums that `partial` left, if any, and pass them through `gemm`'s epilogue.
 
     If the flag of `fallback`'s guard is up, its sums are taken instead.
     """
-    width = ALIGNMENT // job.element.accumulator.size if job.c.order == "N" else 1
-    runs = ceil_div(job.n, width)
-    arguments = contract.sizes(m=job.m, n=job.n, runs=runs, products=job.products)
+    width = ALIGNMENT // gemm.element.accumulator.size if gemm.c.order == "N" else 1
+    runs = ceil_div(gemm.n, width)
+    arguments = contract.sizes(m=gemm.m, n=gemm.n, runs=runs, products=gemm.products)
     if partial:
         arguments += [
             *contract.sizes(parts=partial.parts),
-            *contract.matrix_arguments("partial", partial.c, job.wide),
-            contract.index("part_stride", partial.part_stride, job.wide),
+            *contract.matrix_arguments("partial", partial.c),
+            contract.index("part_stride", partial.part_stride),
         ]
     if fallback:
         arguments += [
             *contract.sizes(fallback_parts=fallback.parts),
-            contract.index("fallback_offset", fallback.c.offset, job.wide),
+            contract.index("fallback_offset", fallback.c.offset),
             *contract.guard_arguments(fallback.guard),
         ]
-    arguments += contract.output_arguments(job)
+    arguments += contract.output_arguments(gemm)
     # The kernel reads neither operand, so their forms must not tell sources apart.
-    variant = contract.Variant.of(replace(job, a=job.c, b=job.c))
+    variant = contract.Variant.of(replace(gemm, a=gemm.c, b=gemm.c))
     text = render(
         "passes/finish",
         arguments,
@@ -122,4 +126,4 @@ def finish(job: Job, schedule: Schedule, partial: Job | None, fallback: Job | No
         compensated=bool(partial and partial.guard and not partial.guard.raised),
         width=width,
     )
-    schedule.add_helper(Kernel("finish", text), arguments, job.products * job.m * runs)
+    schedule.add_pass(Kernel("finish", text), arguments, gemm.products * gemm.m * runs)

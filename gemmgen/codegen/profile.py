@@ -1,26 +1,27 @@
 """What every family's profile is: a value with a text form, rules, a search space and launches."""
 
+import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from functools import lru_cache
 from typing import Any, ClassVar, Self
 
-from gemmgen.arithmetic import ceil_div, round_up
-from gemmgen.codegen.gemm import Job
+from gemmgen.codegen import schemes
+from gemmgen.codegen.gemm import Gemm
+from gemmgen.codegen.resources import Resources
 from gemmgen.codegen.schedule import Schedule
 from gemmgen.device.limits import Limits
 from gemmgen.errors import ProfileError
 from gemmgen.problem.formats import Element
-from gemmgen.problem.shapes import Problem
+from gemmgen.problem.shapes import Kind, Problem
 
 MAX_TEXT = 1000
 MOST_PARTS = 4096
 FAMILIES: dict[str, type["Profile"]] = {}
 
 Space = Mapping[str, Sequence[int | str]]
-
-_VIENNACL_FIELDS = "vector items_m block_k items_n tile_m unroll_k tile_n a_local b_local"
 
 
 def between(low: int, high: int, default: int) -> Any:
@@ -52,21 +53,15 @@ class Profile(ABC):
     """One configuration of one family's kernel."""
 
     family: ClassVar[str]
-    rank: ClassVar[int]  # Of the families that suit a device, the highest is tried first.
-    portable: ClassVar[bool] = True
-    shares_last_wave: ClassVar[bool] = False  # See last_wave.py.
-    # For the cost model, in multiply-adds: a byte's way into a block, and how long a work-group
-    # that is alone waits in each turn of its loop and at its start.
-    load_cost: ClassVar[float] = 2.2
-    turn_latency: ClassVar[float] = 50_000
-    start_latency: ClassVar[float] = 490_000
-    uncached_turn: ClassVar[float] = 0  # The least that a turn takes if main memory feeds it.
+    portable: ClassVar[bool] = True  # Its kernels are plain OpenCL C.
+    numbered_fields: ClassVar[tuple[str, ...]] = ()  # What a text of bare numbers gives, in order.
 
     split_k: int = between(1, MOST_PARTS, default=1)
 
     def __init_subclass__(cls) -> None:
         if "family" in vars(cls):
             FAMILIES[cls.family] = cls
+            cls.resources = lru_cache(maxsize=8192)(cls.resources)  # type: ignore[method-assign]
 
     def __post_init__(self) -> None:
         for spec in fields(self):
@@ -86,7 +81,7 @@ class Profile(ABC):
             raise ProfileError(f"a profile is a text of at most {MAX_TEXT} characters")
         family, _, settings = text.strip().lower().partition(":")
         if family.strip() not in FAMILIES:
-            return _parse_viennacl(text)
+            return _parse_numbers(text)
         kind = FAMILIES[family.strip()]
         names = [spec.name for spec in fields(kind)]
         values: dict[str, Any] = {}
@@ -106,7 +101,7 @@ class Profile(ABC):
 
     @classmethod
     @abstractmethod
-    def suits(cls, problem: Problem, limits: Limits) -> bool:
+    def suits(cls, kind: Kind, limits: Limits) -> bool:
         """Whether the family is worth trying here without being asked for."""
 
     @classmethod
@@ -116,105 +111,49 @@ class Profile(ABC):
 
     @classmethod
     @abstractmethod
-    def defaults(cls, problem: Problem, limits: Limits) -> Iterator[Self]:
-        """Good first guesses, the best for a large product first."""
+    def defaults(cls, kind: Kind, limits: Limits) -> Iterator[Self]:
+        """First guesses that between them serve every shape."""
 
-    @property
-    @abstractmethod
-    def block(self) -> tuple[int, int]:
-        """The rows and columns of C that a work-group computes at a time."""
-
-    @abstractmethod
-    def k_step(self, element: Element) -> int:
-        """How much of k one turn of the main loop takes."""
-
-    @property
-    @abstractmethod
-    def local_size(self) -> tuple[int, ...]: ...
-
-    @abstractmethod
-    def local_bytes(self, element: Element) -> int: ...
-
-    @abstractmethod
-    def private_bytes(self, element: Element) -> int: ...
-
-    @abstractmethod
-    def add_launches(self, job: Job, schedule: Schedule) -> None:
-        """Multiply a job whose A and B have a contiguous side and whose C is row-major."""
-
-    def k_part(self, k: int, element: Element) -> int:
-        """How much of `k` each part of the split takes, in whole turns of the main loop."""
-        return round_up(ceil_div(k, self.split_k), self.k_step(element))
-
-    def leaves_parts(self, element: Element, limits: Limits) -> bool:
-        """Whether it takes another launch to add up the parts of k."""
-        return self.split_k > 1
-
-    def own_refusals(self, problem: Problem, limits: Limits) -> Iterator[Refusal]:
-        """The family's rules, beyond those in rules.py."""
+    @classmethod
+    def last_resorts(cls) -> Iterator[Self]:
+        """Ever plainer kernels, for a driver on which all others fail."""
         return iter(())
 
-    def suits_layout(self, layout: str) -> bool:
-        """False if its speed in one layout says nothing of its speed in this one."""
+    @abstractmethod
+    def resources(self, element: Element, layout: str = "NN") -> Resources: ...
+
+    @abstractmethod
+    def add_launches(self, gemm: Gemm, schedule: Schedule) -> None:
+        """Multiply operands that `reads` accepts, into a row-major C."""
+
+    def scheme(self, element: Element) -> schemes.Scheme:
+        return schemes.plain(element)
+
+    def reads(self, name: str, element: Element, k_contiguous: bool, aligned: bool) -> bool:
+        """Whether the kernel takes such an "a" or "b" as it lies. If not, a pass copies it."""
         return True
 
-    def is_outgrown_by(self, problem: Problem) -> bool:
-        """Whether it would slow down on a product this large, unseen by the cost model."""
-        return False
+    def least_to_copy_b(self, kind: Kind) -> tuple[float, float]:
+        """The m and the flops from which it pays to copy a B that `reads` accepts."""
+        return math.inf, math.inf
 
-    def precision(self, element: Element) -> str:
-        return "fma"
-
-    def speedup(self, element: Element) -> float:
-        """The family's peak rate, as a multiple of the device's float32 multiply-adds."""
-        return 4 / element.accumulator.size
-
-    @property
-    def k_slices(self) -> int:
-        """How many sums a work-group keeps for each value of its block."""
-        return 1
-
-    @property
-    def pipeline_depth(self) -> int:
-        """The turns of the main loop after which its buffers are used again."""
-        return 1
-
-    def needs_fallback(self, element: Element) -> bool:
-        """Whether `prepare` sets a guard, for values that only plain arithmetic gets right."""
-        return False
-
-    def bytes_loaded(self, element: Element) -> int:
-        """By a work-group, for one step of k."""
-        return element.size * sum(self.block)
-
-    def passes(self, problem: Problem) -> list[int]:
-        """For the cost model: the bytes that each launch besides the main one moves."""
-        return []
-
-    def straddles_cache_lines(self, problem: Problem) -> bool:
-        """For the cost model: whether its loads each touch two lines, and that can hold it up."""
-        return False
-
-    def copies_b(self, problem: Problem, pitch: int) -> bool:
-        """Whether it pays to copy a B that the kernel could read as it lies. `pitch` is bytes."""
-        return False
-
-    def prepare(self, job: Job, schedule: Schedule) -> Job:
-        """Add any passes that bring the operands into the form that the kernel reads."""
-        return job
+    def own_refusals(self, kind: Kind, limits: Limits) -> Iterator[Refusal]:
+        """The family's rules, beyond those in rules.py."""
+        return iter(())
 
     def simplified(self) -> Self:
         """The same kernel with the fields that have no effect on it set to one value."""
         return self
 
 
-def _parse_viennacl(text: str) -> Profile:
+def _parse_numbers(text: str) -> Profile:
     words = re.split(r"\s*[,\s]\s*", text.strip().strip("()[]{}").strip().lower())
     numbers = [{"true": "1", "false": "0"}.get(word, word) for word in words]
-    if len(numbers) != 9 or not all(re.fullmatch("-?[0-9]+", number) for number in numbers):
-        raise ProfileError(
-            f"cannot read the profile {text[:80]!r}; write FAMILY:name=value,... "
-            f"({', '.join(FAMILIES)}) or ViennaCL's nine numbers, such as 1,8,32,8,4,4,4,1,0"
-        )
-    values: dict[str, Any] = dict(zip(_VIENNACL_FIELDS.split(), map(int, numbers), strict=True))
-    return FAMILIES["blocked"](**values)
+    for family in FAMILIES.values():
+        names = family.numbered_fields
+        if len(numbers) == len(names) and all(re.fullmatch("-?[0-9]+", x) for x in numbers):
+            return family(**dict(zip(names, map(int, numbers), strict=True)))
+    raise ProfileError(
+        f"cannot read the profile {text[:80]!r}; write FAMILY:name=value,... "
+        f"({', '.join(FAMILIES)}) or ViennaCL's nine numbers, such as 1,8,32,8,4,4,4,1,0"
+    )

@@ -1,81 +1,85 @@
-"""What a family hands to the runtime: a list of launches and a workspace size."""
+"""A schedule: launches whose sizes are expressions, and the temporaries that they share."""
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-import numpy as np
-
-from gemmgen.arithmetic import round_up
-from gemmgen.codegen.gemm import CACHE_LINE, Matrix
+from gemmgen.arithmetic import ceil_div, round_up
+from gemmgen.codegen.expressions import Expression, Size, select
+from gemmgen.codegen.gemm import Matrix
 from gemmgen.device.limits import Limits
 from gemmgen.problem.formats import UINT64, Element
+from gemmgen.problem.strides import CACHE_LINE, SECTOR
+
+# In a launch that is cut into several, the number of work-groups that went before.
+FIRST_GROUP = Expression("first_group")
 
 
-@dataclass(frozen=True)
-class Kernel:
+class Kernel(NamedTuple):
     name: str
     source: str
     # A pure change to the compiled binary, for instructions that the compiler refuses.
     rewrite: Callable[[bytes], bytes] | None = None
 
 
-@dataclass(frozen=True)
-class Argument:
-    """A kernel parameter and its value: a constant, or a slot that each call fills."""
+class Argument(NamedTuple):
+    """A kernel's parameter and its value: a size, a tuple of them, or a slot that a call fills."""
 
     type: str
     name: str
-    value: np.generic | bytes | None = None
+    value: Size = None
     slot: str | None = None
-    count: int = 1  # Of counters, for the slot "counter".
 
     @property
     def declaration(self) -> str:
         return f"{self.type} {self.name}".replace("* ", "*")
 
 
-@dataclass(frozen=True)
-class Launch:
+class Launch(NamedTuple):
     kernel: Kernel
-    arguments: tuple[Argument, ...]
-    global_size: tuple[int, ...]
+    arguments: list[Argument]
+    groups: Size  # Along the first axis; the others have one.
     local_size: tuple[int, ...]
-    helper: bool = False  # Runs with any work-group size.
+    groups_at_once: Size = None  # If given, the launch is repeated until all groups have run.
+    any_size: bool = False  # The kernel runs with any work-group size.
 
 
-@dataclass
+@dataclass(eq=False)
 class Schedule:
-    """Launches that run one after another, and the temporaries that they share."""
-
     limits: Limits
-    helper_items: int
-    # For a small check, run-time sizes are chosen so that every loop goes round several times.
+    pass_items: int  # The work-group size of the passes that run with any.
+    symbols: list[str]
+    element: Element
+    wide: bool
+    # For a small check, sizes are chosen so that every loop goes round several times.
     probing: bool = False
     launches: list[Launch] = field(default_factory=list)
-    workspace_bytes: int = 0
-    longest_pitch: int = 0  # Of the temporaries.
     workspace: str = "workspace"
+    workspace_bytes: Size = 0
+    counters: Size = 0  # The words of the slot "counter", which kernels find and leave at zero.
+    needs_ticket: Size = False
+    indices: list[Size] = field(default_factory=list)  # The furthest that each kernel counts.
+    pitches: list[Size] = field(default_factory=list)  # Of the temporaries.
+    requirements: list[Size] = field(default_factory=list)  # It can run only if all are true.
     constants: "Schedule | None" = None  # What runs once for prepared weights.
 
     def for_passes_over(self, source: Matrix) -> "Schedule":
         if not source.constant:
             return self
         if self.constants is None:
-            self.constants = Schedule(self.limits, self.helper_items, workspace="prepared")
+            shared = self.limits, self.pass_items, self.symbols, self.element, self.wide
+            self.constants = Schedule(*shared, workspace="prepared")
             self.constants.allocate_flag()
         return self.constants
 
-    def allocate_flag(self) -> Matrix:
-        return self.allocate(UINT64, (1,), 1, 1)[0]
-
     @property
-    def temporary_bytes(self) -> int:
-        return self.workspace_bytes + (self.constants.workspace_bytes if self.constants else 0)
+    def with_constants(self) -> list["Schedule"]:
+        return [self.constants, self] if self.constants else [self]
 
     @property
     def all_launches(self) -> list[Launch]:
-        return [*(self.constants.launches if self.constants else ()), *self.launches]
+        return [launch for each in self.with_constants for launch in each.launches]
 
     @property
     def kernels(self) -> list[Kernel]:
@@ -88,34 +92,32 @@ class Schedule:
     @property
     def source(self) -> str:
         """Every kernel's source, the family's own first."""
-        launches = sorted(self.all_launches, key=lambda launch: "gemm" not in launch.kernel.name)
-        sources = dict.fromkeys(launch.kernel.source for launch in launches)
-        return "\n/* ---- The next program ---- */\n\n".join(sources)
+        kernels = sorted(self.kernels, key=lambda kernel: "gemm" not in kernel.name)
+        return "\n/* ---- The next program ---- */\n\n".join(kernel.source for kernel in kernels)
+
+    def allocate_flag(self) -> Matrix:
+        self.needs_ticket = True
+        return self.allocate(UINT64, (1,), 1, 1)[0]
 
     def allocate(
-        self,
-        element: Element,
-        batch: tuple[int, ...],
-        rows: int,
-        columns: int,
-        copies: int = 1,
-    ) -> tuple[Matrix, int]:
+        self, element: Element, batch: tuple[Size, ...], rows: Size, columns: Size, copies: Size = 1
+    ) -> tuple[Matrix, Size]:
         """Room for `copies` of a row-major temporary: the first, and the stride to the next."""
-        # A pitch of 1 would read as column-major.
-        pitch = round_up(columns, (CACHE_LINE if columns > 64 else 32) // element.size)
+        unit = select(columns > 64, CACHE_LINE // element.size, SECTOR // element.size)
+        pitch = round_up(columns, unit)
         strides = tuple(
-            rows * pitch * math.prod(batch[axis + 1 :]) if size > 1 else 0
+            select(size > 1, rows * pitch * math.prod(batch[axis + 1 :]), 0)
             for axis, size in enumerate(batch)
         )
         elements = math.prod(batch) * rows * pitch
-        self.longest_pitch = max(self.longest_pitch, pitch)
         start = round_up(self.workspace_bytes, CACHE_LINE)
         self.workspace_bytes = start + copies * elements * element.size
-        first = Matrix(self.workspace, element, pitch, 1, strides, True, start // element.size)
-        return replace(first, constant=self.workspace == "prepared"), elements
+        if isinstance(rows, Expression):  # Scratch memory has no lines for a block to overhang.
+            self.pitches.append(pitch)
+        offset, constant = start // element.size, self.workspace == "prepared"
+        where = self.workspace, element, "N", True, pitch, 1, strides, offset
+        return Matrix(*where, constant=constant), elements
 
-    def add_helper(self, kernel: Kernel, arguments: list[Argument], items: int) -> None:
-        size = self.helper_items
-        self.launches.append(
-            Launch(kernel, tuple(arguments), (round_up(items, size),), (size,), helper=True)
-        )
+    def add_pass(self, kernel: Kernel, arguments: list[Argument], items: Size) -> None:
+        size = self.pass_items
+        self.launches.append(Launch(kernel, arguments, ceil_div(items, size), (size,), None, True))

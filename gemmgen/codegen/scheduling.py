@@ -1,124 +1,130 @@
-"""From a profile and a job to launches: what is the same for every family."""
+"""From a profile and the form of a call to a schedule: what is the same for every family."""
 
-from collections.abc import Iterator
 from dataclasses import replace
+from enum import StrEnum
+from typing import NamedTuple
 
-from gemmgen.arithmetic import ceil_div
+from gemmgen.arithmetic import ceil_div, round_up
 from gemmgen.codegen import complex_products
-from gemmgen.codegen.gemm import NARROW_INDEX_LIMIT, Epilogue, Job, Matrix
+from gemmgen.codegen.expressions import Expression, Size
+from gemmgen.codegen.gemm import CallForm, Gemm, Matrix
 from gemmgen.codegen.passes import finish, repack
 from gemmgen.codegen.profile import Profile
 from gemmgen.codegen.schedule import Schedule
 from gemmgen.device.limits import Limits
+from gemmgen.problem.shapes import MAX_SIDE
 
-HELPER_ITEMS = 256
+PASS_ITEMS = 256
+_SPLIT, _FALLBACK_SPLIT = Expression("split_k"), Expression("fallback_split_k")
 
 
-def make_schedule(
-    profile: Profile,
-    job: Job,
-    limits: Limits,
-    helper_items: int = HELPER_ITEMS,
-    fallback: Profile | None = None,
-    probing: bool = False,
-) -> Schedule:
-    """`fallback` multiplies the values that a profile with a guard cannot."""
-    schedule = Schedule(
-        limits, min(helper_items, limits.work_items, limits.work_item_sizes[0]), probing
-    )
-    if job.k == 0:
-        job = replace(job, epilogue=replace(job.epilogue, alpha=False))
-    if job.element.is_complex:
-        real, job = complex_products.as_real(job, schedule)
+class Parts(StrEnum):
+    """What adds up the parts of k. Their number is only a symbol."""
+
+    NONE = "k is not split"
+    KERNEL = "the multiplying kernel"
+    PASS = "a pass after it"
+
+
+class Recipe(NamedTuple):
+    """All that a schedule is made from. Its profiles have a `split_k` of one."""
+
+    form: CallForm
+    limits: Limits
+    profile: Profile
+    parts: Parts = Parts.NONE
+    fallback: Profile | None = None  # Multiplies the values that a guarded scheme cannot.
+    fallback_parts: Parts = Parts.NONE
+
+
+def make_schedule(recipe: Recipe, pass_items: int = PASS_ITEMS, probing: bool = False) -> Schedule:
+    """Its symbols are Geometry.sizes, then the `split_k` of the profile and of the fallback."""
+    form, limits = recipe.form, recipe.limits
+    gemm, symbols = form.symbolic()
+    symbols += [_SPLIT.name, _FALLBACK_SPLIT.name]
+    pass_items = min(pass_items, limits.work_items, limits.work_item_sizes[0])
+    schedule = Schedule(limits, pass_items, symbols, form.element, form.wide, probing)
+    if form.element.is_complex:
+        real, gemm = complex_products.as_real(gemm, schedule, form.no_product)
         if real:
-            _add_product(profile, real, schedule, fallback)
-        complex_products.finish(job, schedule, real)
-    elif job.k == 0:
-        finish(_with_safe_bias(job, schedule), schedule, None)
+            schedule.requirements += [real.m <= MAX_SIDE, real.n <= MAX_SIDE]
+            _add_product(recipe, real, schedule)
+        complex_products.finish(gemm, schedule, real)
+    elif form.no_product:
+        finish(_with_safe_vectors(gemm, schedule), schedule, None)
     else:
-        _add_product(profile, _with_safe_bias(job, schedule), schedule, fallback)
+        _add_product(recipe, _with_safe_vectors(gemm, schedule), schedule)
+    schedule.indices = _furthest_indices(recipe, gemm, schedule)
     return schedule
 
 
-def ways_to_run(profile: Profile, job: Job) -> Iterator[Job]:
-    """The fastest first, then with less workspace. Sizes decide this, so probes come after it."""
-    pitch = job.b.pitch * job.b.element.size
-    if not job.element.is_complex and profile.copies_b(job.problem, pitch):
-        yield replace(job, b=replace(job.b, copy_first=True))
-    yield job
+def _furthest_indices(recipe: Recipe, gemm: Gemm, schedule: Schedule) -> list[Size]:
+    """A kernel works out the addresses of a whole block's lines before it clips or clamps them."""
+    used = [x.resources(gemm.element.real) for x in (recipe.profile, recipe.fallback) if x]
+    over = max(max(*x.block, (x.stages + 1) * x.k_step) for x in used)
+    m, n, k = gemm.m + over, gemm.n + over, gemm.k + over
+    matrices = [(gemm.a, m, k), (gemm.b, k, n), (gemm.c, m, n)]
+    matrices += [(vector, 1, m + n) for vector in gemm.vectors.values()]
+    indices = [x.reach(gemm.batch, rows, columns) for x, rows, columns in matrices]
+    # No temporary has elements of under two bytes.
+    return indices + [
+        x.workspace_bytes // 2 + over * sum(x.pitches) for x in schedule.with_constants
+    ]
 
 
-def widened_if_needed(job: Job, schedule: Schedule, *profiles: Profile | None) -> Job:
-    """With 64-bit indices if a temporary needs them, or a block that overhangs an edge does.
-
-    A kernel works out the addresses of a whole block's lines before it clips or clamps them.
-    """
-    schedules = [each for each in (schedule, schedule.constants) if each]
-    overhang = max(
-        max(*x.block, (x.pipeline_depth + 1) * x.k_step(job.element.real)) for x in profiles if x
+def _add_product(recipe: Recipe, gemm: Gemm, schedule: Schedule) -> None:
+    gemm = replace(
+        gemm,
+        a=_readable(gemm, schedule, gemm.a, (gemm.m, gemm.k)),
+        b=_readable(gemm, schedule, gemm.b, (gemm.k, gemm.n)),
     )
-    reaches = [x.workspace_bytes // 2 + overhang * x.longest_pitch for x in schedules]
-    for x, rows, columns in ((job.a, job.m, job.k), (job.b, job.k, job.n), (job.c, job.m, job.n)):
-        low, high = x.reach(job.batch, rows + overhang, columns + overhang)
-        reaches.append(high - low)
-    return replace(job, wide=True) if max(reaches) >= NARROW_INDEX_LIMIT else job
-
-
-def _add_product(profile: Profile, job: Job, schedule: Schedule, fallback: Profile | None) -> None:
-    job = replace(
-        job,
-        a=_readable(job, schedule, job.a, (job.m, job.k)),
-        b=_readable(job, schedule, job.b, (job.k, job.n)),
-    )
-    prepared = profile.prepare(job, schedule)
-    if not prepared.guard:
-        _finish_any(prepared, schedule, _multiply(profile, prepared, schedule))
-        return
-    assert fallback, "a profile with a guard needs a fallback"
-    plain = replace(job, guard=replace(prepared.guard, raised=True))
+    profile = recipe.profile
+    ready = profile.scheme(gemm.element).add_passes(profile, gemm, schedule)
     # A kernel that may yet raise the flag must leave the old C for the fallback.
-    apart = job.epilogue.beta and prepared.guard.late
-    own, other = _multiply(profile, prepared, schedule, apart), _multiply(fallback, plain, schedule)
+    apart = bool(ready.guard and ready.guard.late and gemm.epilogue.reads_c)
+    own = _multiply(profile, recipe.parts, _SPLIT, ready, schedule, apart)
+    plain, other = gemm, None
+    if ready.guard:
+        assert recipe.fallback, "a guarded scheme needs a fallback"
+        plain = replace(gemm, guard=ready.guard._replace(raised=True))
+        other = _multiply(recipe.fallback, recipe.fallback_parts, _FALLBACK_SPLIT, plain, schedule)
     if own and other:
-        finish(job, schedule, own, other)
-    else:
-        _finish_any(replace(job, guard=prepared.guard), schedule, own)
-        _finish_any(plain, schedule, other)
+        finish(gemm, schedule, own, other)
+    elif own:
+        finish(replace(gemm, guard=ready.guard), schedule, own)
+    elif other:
+        finish(plain, schedule, other)
 
 
-def _with_safe_bias(job: Job, schedule: Schedule) -> Job:
-    bias = job.epilogue.bias
-    if not bias or not bias.values.copy_first:
-        return job
-    shape = (1, job.n if bias.axis == "column" else job.m)
-    values = repack(job, schedule, bias.values, shape, job.element.accumulator)
-    return replace(job, epilogue=replace(job.epilogue, bias=replace(bias, values=values)))
+def _with_safe_vectors(gemm: Gemm, schedule: Schedule) -> Gemm:
+    """With a copy of each vector that the result lands on."""
+    vectors = dict(gemm.vectors)
+    for term in gemm.epilogue.vectors:
+        if (values := vectors[term.name]).copy_first:
+            shape = (1, gemm.n if term.takes == "column" else gemm.m)
+            vectors[term.name] = repack(gemm, schedule, values, shape, gemm.element.accumulator)
+    return replace(gemm, vectors=vectors)
 
 
-def _readable(job: Job, schedule: Schedule, matrix: Matrix, shape: tuple[int, int]) -> Matrix:
-    if matrix.order != "S" and matrix.element == job.element and not matrix.copy_first:
+def _readable(gemm: Gemm, schedule: Schedule, matrix: Matrix, shape: tuple[Size, Size]) -> Matrix:
+    if matrix.order != "S" and matrix.element == gemm.element and not matrix.copy_first:
         return matrix
-    return repack(job, schedule, matrix, shape, job.element, matrix.order.replace("S", "N"))
+    return repack(gemm, schedule, matrix, shape, gemm.element, matrix.order.replace("S", "N"))
 
 
-def _multiply(profile: Profile, job: Job, schedule: Schedule, apart: bool = False) -> Job | None:
-    """Returns the job that leaves partial sums, unless the kernel writes C itself."""
-    k_part = profile.k_part(job.k, job.element)
-    parts = ceil_div(job.k, k_part)
-    if job.c.order == "N" and not apart and not profile.leaves_parts(job.element, schedule.limits):
-        if profile.split_k > 1:
-            job = replace(job, parts=parts, k_part=k_part, adds_up=True)
-        profile.add_launches(job, schedule)
+def _multiply(
+    profile: Profile, parts: Parts, split: Size, gemm: Gemm, schedule: Schedule, apart: bool = False
+) -> Gemm | None:
+    """Returns the product that leaves partial sums, unless the kernel writes C itself."""
+    if parts != Parts.NONE:
+        k_part = round_up(ceil_div(gemm.k, split), profile.resources(gemm.element).k_step)
+        gemm = replace(gemm, parts=ceil_div(gemm.k, k_part), k_part=k_part)
+    if gemm.c.order == "N" and not apart and parts != Parts.PASS:
+        profile.add_launches(replace(gemm, adds_up=parts == Parts.KERNEL), schedule)
         return None
-    sums, stride = schedule.allocate(job.element.accumulator, job.batch, job.m, job.n, parts)
-    epilogue = Epilogue(scales=job.epilogue.scales)
-    partial = replace(
-        job, c=sums, epilogue=epilogue, parts=parts, k_part=k_part, part_stride=stride
-    )
+    real = gemm.element.accumulator
+    sums, stride = schedule.allocate(real, gemm.batch, gemm.m, gemm.n, gemm.parts)
+    epilogue = gemm.epilogue.for_parts
+    partial = replace(gemm, c=sums, epilogue=epilogue, unit_alpha=True, part_stride=stride)
     profile.add_launches(partial, schedule)
     return partial
-
-
-def _finish_any(job: Job, schedule: Schedule, partial: Job | None) -> None:
-    if partial:
-        finish(job, schedule, partial)

@@ -1,7 +1,8 @@
 """Devices that can be tuned for without being attached."""
 
+from gemmgen.device.architectures import KIB
 from gemmgen.device.identity import identify
-from gemmgen.device.limits import KIB, Limits
+from gemmgen.device.limits import Limits
 from gemmgen.device.record import Device
 
 _RV710 = Limits(

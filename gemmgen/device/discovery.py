@@ -3,13 +3,16 @@
 import os
 import re
 import threading
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pyopencl as cl
 
+from gemmgen.device.architectures import KIB, vendors_own_limits
 from gemmgen.device.drivers import prepare_environment
 from gemmgen.device.identity import identify, printable
-from gemmgen.device.limits import KIB, Limits, true_local_bytes
+from gemmgen.device.limits import Limits
 from gemmgen.device.record import Device
 from gemmgen.errors import DeviceError
 
@@ -77,7 +80,7 @@ def _describe(index: int | None, device: cl.Device) -> Device:
         index,
         name,
         identity,
-        limits,
+        replace(limits, model=f"{identity.vendor} {identity.name}"),
         driver=printable(_query(device, "driver_version", "")),
         clock_mhz=_query(device, "max_clock_frequency", 0),
         unified_memory=limits.opencl > (1, 0) and bool(_query(device, "host_unified_memory", 0)),
@@ -98,22 +101,17 @@ def _limits(device: cl.Device) -> Limits:
     opencl = (int(version[1]), int(version[2])) if version else (1, 0)
     kinds = {cl.device_type.GPU: "gpu", cl.device_type.CPU: "cpu"}
     kind = next((name for bit, name in kinds.items() if device.type & bit), "accelerator")
-    nvidia_sm = 0
-    if "cl_nv_device_attribute_query" in extensions and "NVIDIA" in device.platform.name:
-        major, minor = (_query(device, f"compute_capability_{x}_nv", 0) for x in ("major", "minor"))
-        nvidia_sm = 10 * major + minor
     width = "native_vector_width_float" if opencl > (1, 0) else "preferred_vector_width_float"
     global_bytes = _query(device, "global_mem_size", 128 * KIB * KIB)
-    return Limits(
+    reported = Limits(
         kind=kind,
         opencl=opencl,
         compute_units=_query(device, "max_compute_units", 1),
         work_items=_query(device, "max_work_group_size", 1),
         work_item_sizes=tuple(_query(device, "max_work_item_sizes", (1, 1, 1))),
-        local_bytes=true_local_bytes(nvidia_sm, _query(device, "local_mem_size", 0)),
+        local_bytes=_query(device, "local_mem_size", 0),
         dedicated_local=_query(device, "local_mem_type", None) == cl.device_local_mem_type.LOCAL,
-        # A GPU has at most 256 registers for a work-item; a CPU spills cheaply to its stack.
-        private_bytes=4 * KIB if kind == "cpu" else KIB,
+        private_bytes=0,
         global_bytes=global_bytes,
         allocation_bytes=_query(device, "max_mem_alloc_size", global_bytes // 4),
         argument_bytes=_query(device, "max_parameter_size", 256),
@@ -122,7 +120,9 @@ def _limits(device: cl.Device) -> Limits:
         vector_width=_query(device, width, 1),
         float64="cl_khr_fp64" in extensions,
         short_stores=opencl > (1, 0) or "cl_khr_byte_addressable_store" in extensions,
-        # Only NVIDIA's driver says whether the GPU also drives a display.
-        watchdog=bool(_query(device, "kernel_exec_timeout_nv", 0)) if nvidia_sm else kind == "gpu",
-        nvidia_sm=nvidia_sm,
+        watchdog=kind == "gpu",  # OpenCL cannot say whether a GPU also drives a display.
     )
+    limits = replace(reported, **vendors_own_limits(device.platform.name, partial(_query, device)))
+    known = limits.architecture
+    local_bytes = max(limits.local_bytes, known.local_bytes)
+    return replace(limits, local_bytes=local_bytes, private_bytes=known.private_bytes)

@@ -3,23 +3,16 @@
 import re
 from dataclasses import dataclass
 
+from gemmgen.device.architectures import VENDOR_PREFIX, VENDORS, generation_of
 from gemmgen.device.limits import Limits
 
-_VENDORS = {
-    "nvidia": "NVIDIA",
-    "advanced micro|amd|^ati ": "AMD",
-    "intel": "Intel",
-    "apple": "Apple",
-    r"\barm\b": "Arm",
-    "qualcomm": "Qualcomm",
-}
 _NOISE_IN_NAMES = (
     r"\((R|TM)\)",
     r"\s*\([^()]*(DRM|LLVM)[^()]*\)",  # Mesa appends its own and the kernel's versions.
     r"(:(xnack|sramecc)[+-])+$",
     r"^(pthread|basic|cpu-minimal|cpu-tbb|cpu)-([a-z0-9_]+-)*",  # PoCL: driver and LLVM target.
     r"\s*(CPU\s*)?@\s*[\d.]+\s*GHz",
-    r"^NVIDIA\s+",
+    VENDOR_PREFIX,
 )
 
 
@@ -39,7 +32,7 @@ def identify(platform: str, vendor: str, name: str, limits: Limits) -> Identity:
     # Intel's CPU runtime names itself as the vendor of AMD's processors, so the name comes first.
     maker = _known_vendor(name) or _known_vendor(vendor) or _without_noise(vendor)
     runtime = _without_noise(platform).replace("Portable Computing Language", "PoCL")
-    return Identity(runtime, maker, stable_name, _architecture(stable_name, limits))
+    return Identity(runtime, maker, stable_name, generation_of(stable_name, limits))
 
 
 def printable(text: str) -> str:
@@ -55,16 +48,4 @@ def _without_noise(text: str) -> str:
 
 
 def _known_vendor(text: str) -> str | None:
-    return next(
-        (name for pattern, name in _VENDORS.items() if re.search(pattern, text, re.I)), None
-    )
-
-
-def _architecture(name: str, limits: Limits) -> str:
-    if limits.nvidia_sm:
-        return f"sm_{limits.nvidia_sm}"
-    if limits.kind == "cpu":
-        return f"simd{32 * limits.vector_width}"
-    # AMD's last digit tells chips of one generation apart.
-    amd = re.search(r"\bgfx[0-9a-f]+(?=[0-9a-f]\b)", name)
-    return amd[0] if amd else ""
+    return next((name for pattern, name in VENDORS.items() if re.search(pattern, text, re.I)), None)

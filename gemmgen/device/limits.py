@@ -1,12 +1,9 @@
 """What a device can do."""
 
 from dataclasses import astuple, dataclass, replace
+from functools import cached_property
 
-KIB = 1024
-
-# NVIDIA's drivers report 48 KiB of local memory, but a statically sized array may be as large as
-# the hardware allows. By compute capability; only 9.0's has been run.
-_NVIDIA_LOCAL_BYTES = {80: 163 * KIB, 86: 99 * KIB, 87: 163 * KIB, 89: 99 * KIB, 90: 227 * KIB}
+from gemmgen.device.architectures import Architecture, architecture_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +26,11 @@ class Limits:
     short_stores: bool  # Whether a kernel may write fewer than four bytes.
     watchdog: bool = False  # Whether the system may reset the device during a long launch.
     nvidia_sm: int = 0  # Compute capability, as 90 for 9.0, under NVIDIA's own driver.
+    model: str = ""  # The vendor and the name, by which the table of architectures knows a chip.
+
+    @cached_property
+    def architecture(self) -> Architecture:
+        return architecture_of(self)
 
     def comparable(self, other: "Limits") -> bool:
         """Whether a profile that is good on one device says anything about the other."""
@@ -57,7 +59,3 @@ class Learned:
             work_items=min(limits.work_items, self.work_items or limits.work_items),
             local_bytes=min(limits.local_bytes, self.local_bytes or limits.local_bytes),
         )
-
-
-def true_local_bytes(nvidia_sm: int, reported: int) -> int:
-    return max(reported, _NVIDIA_LOCAL_BYTES.get(nvidia_sm, 0))

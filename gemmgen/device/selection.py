@@ -8,7 +8,6 @@ import pyopencl as cl
 from gemmgen.device.described import DESCRIBED
 from gemmgen.device.discovery import devices, record_of
 from gemmgen.device.drivers import how_to_get_a_driver
-from gemmgen.device.rates import estimated_rate
 from gemmgen.device.record import Device
 from gemmgen.errors import DeviceError
 from gemmgen.problem.formats import FLOAT32, FLOAT64, Element
@@ -50,8 +49,12 @@ def supports(device: Device, element: Element) -> bool:
 
 def _strength(device: Device, element: Element) -> tuple[bool, bool, float, bool]:
     kind = device.limits.kind
-    # Two runtimes report different clocks for one CPU, so only its cores count.
-    rate = estimated_rate(device, element) if kind == "gpu" else device.limits.compute_units
+    rate: float = device.limits.compute_units
+    if kind == "gpu":  # Two runtimes report different clocks for one CPU, so only its cores count.
+        architecture = device.limits.architecture
+        rate *= architecture.lanes * architecture.rates[element.multiply_add]
+        # An integrated GPU shares its power and its slower memory with the CPU.
+        rate *= (device.clock_mhz or 1000) / (2 if device.unified_memory else 1)
     # Of two CPU runtimes, Intel's launches in a tenth of PoCL's time.
     quick = "Intel" in device.identity.platform
     return kind == "gpu", kind == "cpu", rate, quick

@@ -3,33 +3,27 @@
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
 import pyopencl as cl
 
-# pyopencl.Program would add its own cache, whose lock a killed worker leaves behind, and would
-# turn every remark of the compiler into a warning.
-from pyopencl._cl import _Program
-
-from gemmgen.codegen import rendering
+from gemmgen.codegen import GENERATOR_VERSION, rendering
 from gemmgen.codegen.schedule import Kernel
 from gemmgen.device.identity import printable
 from gemmgen.driver import disk_cache
-from gemmgen.driver import pyopencl_internals as invoker_cache
 from gemmgen.driver.errors import failing_as, translated
+from gemmgen.driver.pyopencl_internals import Program, build, keep_invokers_in_memory
 from gemmgen.errors import Cause, KernelError
-from gemmgen.families import GENERATOR_VERSION
 from gemmgen.recent import Recent
 
 _PROGRAMS_KEPT = 128
 
-invoker_cache.keep_in_memory()
+keep_invokers_in_memory()
 
 
 class Programs:
     def __init__(self, context: cl.Context, device: cl.Device) -> None:
         self._context = context
         self._device = device
-        self._built: Recent[Kernel, _Program] = Recent(_PROGRAMS_KEPT)
+        self._built: Recent[Kernel, Program] = Recent(_PROGRAMS_KEPT)
         self._on_disk: set[str] = set()
         rendering.environment().bytecode_cache = disk_cache.CompiledTemplates()
         platform = device.platform
@@ -52,11 +46,6 @@ class Programs:
         with failing_as(Cause.BUILD, kernel.name):
             return cl.Kernel(program, kernel.name)
 
-    def zeroed_counters(self, count: int) -> cl.Buffer:
-        """For a kernel that leaves them at zero again."""
-        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-        return cl.Buffer(self._context, flags, hostbuf=np.zeros(count, np.uint32))
-
     def save(self, kernel: Kernel) -> None:
         program = self._built.get(kernel)
         if program and self.key(kernel) not in self._on_disk:
@@ -71,7 +60,7 @@ class Programs:
     def _file(self, kernel: Kernel) -> str:
         return f"{self.key(kernel)}.bin"
 
-    def _load(self, kernel: Kernel) -> _Program | None:
+    def _load(self, kernel: Kernel) -> Program | None:
         binary = disk_cache.load(self._file(kernel))
         if binary:
             self._on_disk.add(self.key(kernel))
@@ -81,28 +70,28 @@ class Programs:
                 self.discard(kernel)
         return None
 
-    def _compile(self, kernel: Kernel) -> _Program:
+    def _compile(self, kernel: Kernel) -> Program:
         with failing_as(Cause.BUILD, kernel.name):
-            program = self._build(kernel, _Program(self._context, kernel.source))
+            program = self._build(kernel, Program(self._context, kernel.source))
             if kernel.rewrite:
                 return self._from_binary(kernel, kernel.rewrite(self._binary(program)))
         return program
 
-    def _from_binary(self, kernel: Kernel, binary: bytes) -> _Program:
+    def _from_binary(self, kernel: Kernel, binary: bytes) -> Program:
         with failing_as(Cause.BUILD, kernel.name):
-            return self._build(kernel, _Program(self._context, [self._device], [binary]))
+            return self._build(kernel, Program(self._context, [self._device], [binary]))
 
-    def _build(self, kernel: Kernel, program: _Program) -> _Program:
+    def _build(self, kernel: Kernel, program: Program) -> Program:
         try:
             # Some drivers print the count of warnings on standard error.
-            program._build(options=b"-w", devices=[self._device])
+            build(program, self._device, b"-w")
         except cl.Error as error:
             failure = translated(error, Cause.BUILD)
             detail = f"{failure.detail}\n{self._log(program)}".strip()
             raise KernelError(failure.cause, detail, kernel.name) from None
         return program
 
-    def _log(self, program: _Program) -> str:
+    def _log(self, program: Program) -> str:
         try:
             return printable(str(program.get_build_info(self._device, cl.program_build_info.LOG)))
         except (cl.Error, UnicodeDecodeError, TypeError, RuntimeError):

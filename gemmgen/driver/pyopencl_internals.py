@@ -1,14 +1,56 @@
-"""Keeps pyopencl's invokers, the Python functions that it generates for each kernel, in memory.
+"""Every private name of pyopencl's that gemmgen uses, each with the reason."""
 
-pyopencl stores them in an SQLite file under the home folder, and can make no kernel at all if that
-file is damaged or cannot be written. Its only switch also turns off its cache of the user's own
-binaries, so the one dictionary is replaced instead.
-"""
-
+import ctypes
 import importlib
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import pyopencl as cl
+from pyopencl._cl import _Program
+from pyopencl.array import Array
 from pyopencl.tools import _NumpyTypesKeyBuilder
+
+from gemmgen.problem.strides import Strided
+
+# pyopencl.Program would add its own cache, whose lock a killed worker leaves behind, and would
+# turn every remark of the compiler into a warning.
+Program = _Program
+# Kernel.set_arg reaches the bytes of one value only after 6 µs of trying other types.
+set_values: Any = cl.Kernel._set_arg_buf_multi  # type: ignore[attr-defined]
+set_buffers: Any = cl.Kernel._set_arg_multi  # type: ignore[attr-defined]
+# Found through pyopencl's own module, so that it is the loader which pyopencl uses. Windows does
+# not search a module's dependencies.
+_enqueue = getattr(ctypes.CDLL(cl._cl.__file__), "clEnqueueNDRangeKernel", None)
+
+
+def build(program: Program, device: cl.Device, options: bytes) -> None:
+    program._build(options=options, devices=[device])
+
+
+def eventless_launch(
+    queue: cl.CommandQueue,
+    kernel: cl.Kernel,
+    global_size: tuple[int, ...],
+    local_size: tuple[int, ...],
+) -> Callable[[], int] | None:
+    """A launch that gives OpenCL's status. On an H100 an event costs 1.5 µs, and the device 2 µs.
+
+    Keep `queue` and `kernel` alive while you have it.
+    """
+    handles = (ctypes.c_void_p(x.int_ptr) for x in (queue, kernel))
+    sizes = ((ctypes.c_size_t * len(x))(*x) for x in (global_size, local_size))
+    return _enqueue and partial(_enqueue, *handles, len(global_size), None, *sizes, 0, None, None)
+
+
+def unchecked_array(
+    context: cl.Context, queue: cl.CommandQueue | None, layout: Strided, **keywords: Any
+) -> Array:
+    """An array without the constructor's 10 µs of checks."""
+    element, shape, _ = layout
+    private: Any = {"_fast": True, "_size": math.prod(shape), "_context": context, "_queue": queue}
+    return Array(None, shape, element.dtype, strides=layout.byte_strides, **private, **keywords)
 
 
 class _InMemory:
@@ -25,7 +67,12 @@ class _InMemory:
         self._invokers.setdefault(self._digest(key), invoker)
 
 
-def keep_in_memory() -> None:
+def keep_invokers_in_memory() -> None:
+    """pyopencl generates a Python function for each kernel, and stores it under the home folder.
+
+    It can make no kernel at all if that file is damaged or cannot be written. Its only switch also
+    turns off its cache of the user's own binaries, so the one dictionary is replaced instead.
+    """
     # The module opens its file as it is imported, unless the switch is set.
     switch, cl._PYOPENCL_NO_CACHE = cl._PYOPENCL_NO_CACHE, True
     try:

@@ -17,7 +17,6 @@ from gemmgen.driver.programs import Programs
 from gemmgen.driver.queues import WorkQueue
 from gemmgen.errors import DeviceError
 from gemmgen.recent import Recent
-from gemmgen.verify.gates import Gates
 
 # Sessions keep their contexts alive, so only this many of the callers' contexts have one.
 _SESSIONS_KEPT = 8
@@ -33,7 +32,7 @@ class Session:
         self.handle = handle
         self.device = discovery.record_of(handle)
         self.programs = Programs(context, handle)
-        self.gates = Gates(context, handle, self.programs)
+        self.has_sub_buffers = self.device.limits.opencl > (1, 0)
         self.preparing = threading.RLock()
         self.speeds: dict[object, float] = {}
         # For products of NumPy arrays, which must not wait behind the caller's device arrays.
@@ -50,7 +49,7 @@ class Session:
         if self._own_queue.has_failed:
             self._stop_pooling()
             self._own_queue = WorkQueue(self.new_queue(), self.device.limits)
-        return self._own_queue.queue
+        return self._own_queue.handle
 
     def new_queue(self) -> cl.CommandQueue:
         return cl.CommandQueue(self.context, self.handle)
@@ -59,7 +58,7 @@ class Session:
         """None stands for the queue for products of NumPy arrays."""
         if queue is None:
             return self.host_queue
-        if queue == self._own_queue.queue:
+        if queue == self._own_queue.handle:
             return self._own_queue
         self._stop_pooling()
         with _lock:

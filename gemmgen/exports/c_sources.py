@@ -16,7 +16,6 @@ from gemmgen.exports.checksums import C_COMMENT, require_replaceable, with_check
 from gemmgen.families import blocked
 from gemmgen.problem.formats import FLOAT32, FLOAT64
 from gemmgen.problem.shapes import LAYOUTS, MAX_SIDE, Problem, Shape
-from gemmgen.problem.strides import job_of
 from gemmgen.store.records import Winner
 
 ELEMENTS = (FLOAT32, FLOAT64)
@@ -108,7 +107,7 @@ def _choices(winners: list[Winner], layout: str, limits: Limits) -> list[tuple[P
     """The fastest winner for each shape. A layout that has none borrows the largest product's."""
     usable = [x for x in winners if x.problem.layout == layout or x.profile.suits_layout(layout)]
     moved = [(replace(x.problem, layout=layout), x) for x in usable]
-    valid = [(problem, x) for problem, x in moved if not refusals(x.profile, problem, limits)]
+    valid = [(problem, x) for problem, x in moved if not refusals(x.profile, problem.kind, limits)]
     own = [(problem, x) for problem, x in valid if x.problem.layout == layout]
     chosen = own or sorted(valid, key=lambda entry: entry[0].flops)[-1:]
     slowest_first = sorted(chosen, key=lambda entry: -(entry[1].seconds or 0))

@@ -4,17 +4,22 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import ClassVar, Self
 
 from gemmgen.arithmetic import floor_power_of_two, powers_of_two
 from gemmgen.codegen import contract
-from gemmgen.codegen.gemm import ALIGNMENT, Job
+from gemmgen.codegen.gemm import Gemm
+from gemmgen.codegen.group_per_block import add_group_per_block
 from gemmgen.codegen.profile import Profile, Refusal, Space, between, one_of
+from gemmgen.codegen.resources import Resources
 from gemmgen.codegen.schedule import Argument, Schedule
-from gemmgen.device.limits import KIB, Limits
+from gemmgen.device.architectures import KIB
+from gemmgen.device.limits import Limits
 from gemmgen.families.blocked_routes import Route
 from gemmgen.problem.formats import FLOAT64, Element
-from gemmgen.problem.shapes import Problem
+from gemmgen.problem.shapes import Kind, Problem
+from gemmgen.problem.strides import ALIGNMENT
 
 # Larger work-groups leave too few registers for a useful tile.
 MOST_USEFUL_ITEMS = 512
@@ -60,8 +65,10 @@ class Blocked(Profile):
     """The defaults of the fields that ViennaCL lacks are what its kernels do."""
 
     family: ClassVar[str] = "blocked"
-    rank: ClassVar[int] = 0
-    uncached_turn: ClassVar[float] = 250_000  # It fetches only one turn ahead.
+    numbered_fields: ClassVar[tuple[str, ...]] = (  # ViennaCL's nine.
+        *("vector", "items_m", "block_k", "items_n", "tile_m"),
+        *("unroll_k", "tile_n", "a_local", "b_local"),
+    )
 
     items_m: int = between(1, 4096, default=8)
     items_n: int = between(1, 4096, default=8)
@@ -81,7 +88,7 @@ class Blocked(Profile):
     band: int = between(1, 64, default=1)
 
     @classmethod
-    def suits(cls, problem: Problem, limits: Limits) -> bool:
+    def suits(cls, kind: Kind, limits: Limits) -> bool:
         return True
 
     @classmethod
@@ -110,15 +117,15 @@ class Blocked(Profile):
         }
 
     @classmethod
-    def defaults(cls, problem: Problem, limits: Limits) -> Iterator[Self]:
+    def defaults(cls, kind: Kind, limits: Limits) -> Iterator[Self]:
         if limits.kind == "cpu":
             width = min(16, max(4, floor_power_of_two(limits.vector_width)))
             direct = cls(items_m=1, items_n=1, a_local=0, b_local=0, unroll_k=1, band=8)
             yield replace(direct, tile_m=4, tile_n=16, vector=width).simplified()
             return
-        vector, lanes = (2, 2) if problem.element == FLOAT64 else (4, 8)
+        vector, lanes = (2, 2) if kind.element == FLOAT64 else (4, 8)
         staged = cls(vector=vector, pad=4, transpose_a=1, buffers=2, lanes_n=lanes, band=8)
-        for sizes in (*(_LARGE_TILES if limits.nvidia_sm else ()), *_SMALL_TILES):
+        for sizes in (*(_LARGE_TILES if limits.architecture.large_tiles else ()), *_SMALL_TILES):
             *items, tile_m, tile_n, block_k, unroll_k = sizes
             while math.prod(items) > limits.work_items:
                 items[items.index(max(items))] //= 2
@@ -134,21 +141,30 @@ class Blocked(Profile):
                 unroll_k=unroll_k,
                 look_ahead=int(tile_m * tile_n >= 64),
             ).simplified()
-        if problem.layout == "NT" and min(problem.shape.m, problem.shape.n) <= _THIN_SIDE:
-            yield from cls._dot_products(problem, limits)
+        if kind.layout == "NT":
+            yield from cls._dot_products(kind.element, limits)
 
     @classmethod
-    def _dot_products(cls, problem: Problem, limits: Limits) -> Iterator[Self]:
-        m, n, run = problem.shape.m, problem.shape.n, ALIGNMENT // problem.element.size
+    def _dot_products(cls, element: Element, limits: Limits) -> Iterator[Self]:
+        run = ALIGNMENT // element.size
         direct = cls(items_m=1, items_n=1, vector=run, unroll_k=run, a_local=0, b_local=0, band=8)
         for thin, (items, other) in itertools.product(powers_of_two(1, _THIN_SIDE), _DOT_TILES):
             items_k = min(items, limits.work_items)
-            tile_m, tile_n = (thin, other) if m <= n else (other, thin)
-            yield replace(
-                direct, items_k=items_k, tile_m=tile_m, tile_n=tile_n, block_k=items_k * run
-            ).simplified()
+            for tile_m, tile_n in ((thin, other), (other, thin)):
+                yield replace(
+                    direct, items_k=items_k, tile_m=tile_m, tile_n=tile_n, block_k=items_k * run
+                ).simplified()
 
-    @property
+    @classmethod
+    def last_resorts(cls) -> Iterator[Self]:
+        """The last has one work-item, no local memory and no barrier."""
+        for items_m, items_n in ((8, 8), (4, 8), (2, 4)):
+            yield cls(items_m=items_m, items_n=items_n, block_k=8, unroll_k=2)
+        alone = cls(items_m=1, items_n=1, block_k=1, unroll_k=1, a_local=0, b_local=0)
+        yield alone
+        yield replace(alone, tile_m=1, tile_n=1)
+
+    @cached_property
     def routes(self) -> tuple[Route, Route]:
         a = Route(
             name="a",
@@ -156,7 +172,7 @@ class Blocked(Profile):
             items=self.items_m,
             tile=self.tile_m,
             block_k=self.block_k,
-            group_items=math.prod(self.local_size),
+            group_items=self.items_m * self.items_n * self.items_k,
             vector=self.vector,
             local=bool(self.a_local),
             local_row_per_k=bool(self.transpose_a),
@@ -170,31 +186,31 @@ class Blocked(Profile):
         a, b = self.routes
         return a.block, b.block
 
-    def k_step(self, element: Element) -> int:
-        return self.block_k
-
-    def speedup(self, element: Element) -> float:
-        reads = sum(route.tile // route.width for route in self.routes)
-        return super().speedup(element) / (
-            1 + 32 / element.accumulator.size * reads / (self.tile_m * self.tile_n)
+    def resources(self, element: Element, layout: str = "NN") -> Resources:
+        routes, real, tile = self.routes, element.accumulator.size, self.tile_m * self.tile_n
+        block, sides = math.prod(self.block), self.tile_m + self.tile_n
+        local = self.buffers * sum(x.local_elements for x in routes)
+        local += self.items_k * block if self.items_k > 1 else 0
+        private = tile + (self.run_k + self.looks_ahead) * sides
+        private += sum(x.staged_elements for x in routes) if self.buffers == 2 else 0
+        # Without local memory, every work-item loads for itself.
+        loaded = sum(x.block if x.local else self.items_m * self.items_n * x.tile for x in routes)
+        # Each read into registers takes the place of eight float32 multiply-adds.
+        reads = 32 / real * sum(x.tile // x.width for x in routes)
+        return Resources(
+            self.block,
+            self.block_k,
+            local_size=(self.items_n, self.items_m * self.items_k),
+            local_bytes=local * real,
+            private_bytes=private * real,
+            loaded_bytes=loaded * element.size,
+            instruction=element.multiply_add,
+            share_of_rate=tile / (tile + reads),
+            stages=self.buffers,
+            k_slices=self.items_k,
+            most_parts=max(_MOST_ADDED_UP_BYTES // (block * real), 1),
+            only_layout="NT" if self.run_k > 1 else None,
         )
-
-    def bytes_loaded(self, element: Element) -> int:
-        """Without local memory, every work-item loads for itself."""
-        items = self.items_m * self.items_n
-        return element.size * sum(x.block if x.local else items * x.tile for x in self.routes)
-
-    @property
-    def k_slices(self) -> int:
-        return self.items_k
-
-    @property
-    def pipeline_depth(self) -> int:
-        return self.buffers
-
-    @property
-    def local_size(self) -> tuple[int, ...]:
-        return self.items_n, self.items_m * self.items_k
 
     @property
     def lanes(self) -> int:
@@ -213,22 +229,7 @@ class Blocked(Profile):
             return 1
         return math.gcd(self.vector, max(self.block_k // self.items_k, 1))
 
-    def suits_layout(self, layout: str) -> bool:
-        return self.run_k == 1 or layout == "NT"
-
-    def local_bytes(self, element: Element) -> int:
-        elements = sum(route.local_elements for route in self.routes)
-        slices = self.items_k * math.prod(self.block) if self.items_k > 1 else 0
-        return (self.buffers * elements + slices) * element.accumulator.size
-
-    def private_bytes(self, element: Element) -> int:
-        values = self.tile_m * self.tile_n + self.run_k * (self.tile_m + self.tile_n)
-        if self.buffers == 2:
-            values += sum(route.staged_elements for route in self.routes)
-        values += self.looks_ahead * (self.tile_m + self.tile_n)
-        return values * element.accumulator.size
-
-    def own_refusals(self, problem: Problem, limits: Limits) -> Iterator[Refusal]:
+    def own_refusals(self, kind: Kind, limits: Limits) -> Iterator[Refusal]:
         if self.block_k % (turn := self.unroll_k * self.items_k):
             need = f"block_k to be a multiple of unroll_k * items_k = {turn}"
             yield Refusal("unrolling", need, f"block_k = {self.block_k}")
@@ -245,45 +246,29 @@ class Blocked(Profile):
             buffers=self.buffers if staged else 1,
         )
 
-    def add_launches(self, job: Job, schedule: Schedule) -> None:
+    def add_launches(self, gemm: Gemm, schedule: Schedule) -> None:
         a, b = self.routes
-        clamps = job.element != FLOAT64  # Whose kernels have no registers to spare.
-        a = replace(a, k_contiguous=job.a.order == "N", aligned=job.a.aligned, clamps=clamps)
-        b = replace(b, k_contiguous=job.b.order == "T", aligned=job.b.aligned, clamps=clamps)
-        extra = self._room_for_parts(job, schedule) if job.adds_up else []
-        contract.add_group_per_block(
-            schedule, job, self, "blocked", extra, a=a, b=b, adds_up=job.adds_up
-        )
-
-    def leaves_parts(self, element: Element, limits: Limits) -> bool:
-        sums = self.split_k * math.prod(self.block) * element.accumulator.size
-        # Under a watchdog, a block's parts may be in different launches.
-        able = limits.nvidia_sm >= 80 and not limits.watchdog
-        return self.split_k > 1 and not (able and sums <= _MOST_ADDED_UP_BYTES)
+        clamps = gemm.element != FLOAT64  # float64 kernels have no spare registers for it.
+        a = replace(a, k_contiguous=gemm.a.order == "N", aligned=gemm.a.aligned, clamps=clamps)
+        b = replace(b, k_contiguous=gemm.b.order == "T", aligned=gemm.b.aligned, clamps=clamps)
+        extra = self._room_for_parts(gemm, schedule) if gemm.adds_up else []
+        add_group_per_block(self, gemm, schedule, extra, a=a, b=b, adds_up=gemm.adds_up)
 
     @property
     def runs_added_together(self) -> int:
         """Of the block's runs whose parts one work-item adds up."""
         runs = math.prod(self.block) // self.routes[1].width
-        each, rest = divmod(runs, math.prod(self.local_size))
+        each, rest = divmod(runs, self.routes[1].group_items)
         return 1 if rest else math.gcd(each, 4)
 
-    def _room_for_parts(self, job: Job, schedule: Schedule) -> list[Argument]:
-        blocks = contract.block_count(job, *self.block)
+    def _room_for_parts(self, gemm: Gemm, schedule: Schedule) -> list[Argument]:
+        blocks = contract.block_count(gemm, *self.block)
         room, _ = schedule.allocate(
-            job.element.accumulator, (1,), 1, blocks * math.prod(self.block)
+            gemm.element.accumulator, (1,), 1, blocks * math.prod(self.block)
         )
+        schedule.counters = blocks // gemm.parts
         return [
             Argument("__global real *", "partial", slot=room.buffer),
-            contract.index("partial_offset", room.offset, job.wide),
-            Argument("__global uint *", "counter", slot="counter", count=blocks // job.parts),
+            contract.index("partial_offset", room.offset),
+            Argument("__global uint *", "counter", slot="counter"),
         ]
-
-
-def ladder() -> Iterator[Blocked]:
-    """Ever humbler kernels. The last has one work-item, no local memory and no barrier."""
-    for items_m, items_n in ((8, 8), (4, 8), (2, 4)):
-        yield Blocked(items_m=items_m, items_n=items_n, block_k=8, unroll_k=2)
-    alone = Blocked(items_m=1, items_n=1, block_k=1, unroll_k=1, a_local=0, b_local=0)
-    yield alone
-    yield replace(alone, tile_m=1, tile_n=1)

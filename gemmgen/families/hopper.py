@@ -4,14 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple, Self
 
-from gemmgen.codegen.gemm import Job
+from gemmgen.codegen.gemm import Gemm
 from gemmgen.codegen.profile import Refusal, Space, at_most, between, one_of
+from gemmgen.codegen.resources import Resources
 from gemmgen.codegen.schedule import Schedule
 from gemmgen.device.limits import Limits
 from gemmgen.families.hopper_launch import MAPS_BYTES, add_launch
-from gemmgen.families.tensor import LINE_BYTES, SWIZZLE_BYTES, TensorProfile
+from gemmgen.families.tensor import LINE_BYTES, TensorProfile, generation
 from gemmgen.problem.formats import FLOAT32, FLOAT64, Element
-from gemmgen.problem.shapes import Problem
+from gemmgen.problem.shapes import Kind, Problem
+from gemmgen.problem.strides import ALIGNMENT
 
 _WARPGROUP = 128
 _STORE_BYTES = 16 * LINE_BYTES  # A warp holds sixteen rows.
@@ -20,9 +22,7 @@ _REGISTERS = 512  # For one work-item of each warpgroup together. They are share
 _MOST_REGISTERS = 232
 _ADDRESS_REGISTERS = 24
 _COPYING_REGISTERS = 16
-_SECTOR_BYTES = 32  # The least that the cache moves.
-_ROWS_TO_COPY_B = 2000
-_FLOPS_TO_COPY_B = 10**10
+_LEAST_TO_COPY_B = 2000, 10**10  # Rows and flops.
 
 
 class Registers(NamedTuple):
@@ -33,12 +33,7 @@ class Registers(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class Hopper(TensorProfile):
     family: ClassVar[str] = "hopper"
-    rank: ClassVar[int] = 3
-    shares_last_wave: ClassVar[bool] = True
-    peak: ClassVar[float] = 17
-    load_cost: ClassVar[float] = 1.3
-    turn_latency: ClassVar[float] = 10_000
-    start_latency: ClassVar[float] = 57_000
+    instruction: ClassVar[str] = "wgmma"
 
     tile_m: int = one_of(64, 128, default=64)
     block_n: int = one_of(64, 128, 192, 256, default=128)
@@ -51,19 +46,10 @@ class Hopper(TensorProfile):
     producers: int = between(1, 2, default=1)
 
     @classmethod
-    def suits(cls, problem: Problem, limits: Limits) -> bool:
-        shape = problem.shape
-        # Raw operands need no passes, and so pay on smaller products. With less k than this,
-        # plain arithmetic rounds so seldom that the contract for "full" would have no margin.
-        worth_raw = min(shape.m, shape.n) >= 32 and shape.k >= 96 and shape.flops >= 4 * 10**8
-        pays = cls.pays(problem) or (problem.precision != "fma" and worth_raw)
-        return limits.nvidia_sm == 90 and problem.element != FLOAT64 and pays
-
-    @classmethod
     def space(cls, problem: Problem, limits: Limits) -> Space:
-        mode = cls.mode_for(problem)
-        arithmetic = cls(mode=mode).arithmetic(problem.element)
-        split, exact = arithmetic.pieces > 1, arithmetic.compensated
+        mode = cls.mode_for(problem.precision)
+        scheme = cls(mode=mode).scheme(problem.element)
+        split, exact = scheme.pieces > 1, scheme.compensated
         return {
             "mode": (mode,),
             "stages": (2, 3, 4, 5, 6, 8, 12),
@@ -80,8 +66,8 @@ class Hopper(TensorProfile):
         }
 
     @classmethod
-    def defaults(cls, problem: Problem, limits: Limits) -> Iterator[Self]:
-        base, element = cls(mode=cls.mode_for(problem)), problem.element
+    def defaults(cls, kind: Kind, limits: Limits) -> Iterator[Self]:
+        base, element = cls(mode=cls.mode_for(kind.precision)), kind.element
         raw = replace(base, raw="ab", a_registers=1)
         for profile in (
             replace(base, block_n=256),
@@ -97,9 +83,9 @@ class Hopper(TensorProfile):
             replace(base, consumers=1),
             replace(base, consumers=1, block_n=64),
         ):
-            spare = limits.local_bytes - replace(profile, stages=2).local_bytes(element)
+            spare = limits.local_bytes - replace(profile, stages=2).resources(element).local_bytes
             stages = min(max(2 + spare // profile.stage_bytes(element), 2), 12)
-            leads = profile.sharers == 2 and stages > 3 and not profile.needs_fallback(element)
+            leads = profile.sharers == 2 and stages > 3 and not profile.scheme(element).guarded
             yield replace(profile, stages=stages, lead=3 if leads else 0)
 
     @property
@@ -112,10 +98,6 @@ class Hopper(TensorProfile):
         return 1 if self.alternate else self.consumers
 
     @property
-    def local_size(self) -> tuple[int, ...]:
-        return (_WARPGROUP * self._warpgroups,)
-
-    @property
     def raw_operands(self) -> str:
         return "" if self.raw == "none" else self.raw
 
@@ -123,13 +105,11 @@ class Hopper(TensorProfile):
     def store_bytes(self) -> int:
         return 4 * self.consumers * self.store_buffers * _STORE_BYTES
 
-    def local_bytes(self, element: Element) -> int:
-        stages = self.stages * self.stage_bytes(element)
-        return SWIZZLE_BYTES + stages + self.store_bytes + _BOOKKEEPING_BYTES
-
-    def private_bytes(self, element: Element) -> int:
-        """Averaged over the work-group: the producers hold no sums."""
-        return 4 * self._value_registers(element) * self.consumers // self._warpgroups
+    def resources(self, element: Element, layout: str = "NN") -> Resources:
+        # Averaged over the work-group: the producers hold no sums.
+        private = 4 * self._value_registers(element) * self.consumers // self._warpgroups
+        items, more_local = _WARPGROUP * self._warpgroups, self.store_bytes + _BOOKKEEPING_BYTES
+        return self._resources(element, items, private, more_local)._replace(shares_last_wave=True)
 
     @property
     def register_shares(self) -> Registers | None:
@@ -148,16 +128,15 @@ class Hopper(TensorProfile):
         """Whether a consumer of split float32 has room for a third set of sums."""
         return self._value_registers(FLOAT32) + self._sums <= self._value_room
 
-    def own_refusals(self, problem: Problem, limits: Limits) -> Iterator[Refusal]:
+    def own_refusals(self, kind: Kind, limits: Limits) -> Iterator[Refusal]:
         if limits.nvidia_sm != 90:
-            found = f"sm_{limits.nvidia_sm}" if limits.nvidia_sm else "plain OpenCL"
-            yield Refusal("architecture", "NVIDIA sm_90", found)
-        if problem.element == FLOAT64:
+            yield Refusal("architecture", "NVIDIA sm_90", generation(limits))
+        if kind.element == FLOAT64:
             yield Refusal("dtype", "float64", "float32, as wgmma has no float64")
-        registers = self._value_registers(problem.element)
+        registers = self._value_registers(kind.element)
         yield from at_most("private memory", registers, self._value_room, "registers")
-        if self.raw_operands and not self.arithmetic(problem.element).compensated:
-            yield Refusal("raw", 'float32 in mode "full"', f'{problem.element} in "{self.mode}"')
+        if self.raw_operands and not self.scheme(kind.element).compensated:
+            yield Refusal("raw", 'float32 in mode "full"', f'{kind.element} in "{self.mode}"')
         if self.raw_operands and not self.a_registers:
             yield Refusal("raw", "a_registers=1", "0")
         if self.producers > 1 and self.raw != "ab":
@@ -168,9 +147,9 @@ class Hopper(TensorProfile):
             yield from at_most("lead", self.lead + 1, self.stages, "stages")
             if self.sharers != 2:
                 yield Refusal("lead", "2 consumers that share a block", str(self.sharers))
-            if self.needs_fallback(problem.element):
+            if self.scheme(kind.element).guarded:
                 yield Refusal("lead", "one product", "pieces")
-        if self.a_registers and not self.needs_fallback(problem.element):
+        if self.a_registers and not self.scheme(kind.element).guarded:
             yield Refusal("a_registers", "pieces that are used more than once", "one product")
 
     def simplified(self) -> Self:
@@ -182,16 +161,15 @@ class Hopper(TensorProfile):
             a_registers=1 if self.raw_operands else self.a_registers,
         )
 
-    def copies_b(self, problem: Problem, pitch: int) -> bool:
-        """Lines that start inside a sector cost a third of the speed, and most are B's."""
-        element, k_contiguous = problem.element, problem.k_contiguous[1]
-        if self.needs_fallback(element) or not self._reads(element, k_contiguous, self.block_n):
-            return False
-        reused = problem.shape.m >= _ROWS_TO_COPY_B and problem.flops >= _FLOPS_TO_COPY_B
-        return reused and pitch % _SECTOR_BYTES > 0
+    def least_to_copy_b(self, kind: Kind) -> tuple[float, float]:
+        """Lines that start inside a sector cost a third of the speed, and most lines are B's."""
+        as_it_lies = self.reads("b", kind.element, kind.k_contiguous[1], aligned=True)
+        if kind.alignments[1] == ALIGNMENT and as_it_lies and not self.scheme(kind.element).guarded:
+            return _LEAST_TO_COPY_B
+        return super().least_to_copy_b(kind)
 
-    def add_launches(self, job: Job, schedule: Schedule) -> None:
-        add_launch(self, job, schedule, sharing_warps=4 * self.sharers)
+    def add_launches(self, gemm: Gemm, schedule: Schedule) -> None:
+        add_launch(self, gemm, schedule, sharing_warps=4 * self.sharers)
 
     @property
     def _warpgroups(self) -> int:
@@ -207,6 +185,6 @@ class Hopper(TensorProfile):
         return (shares.consumer if shares else _MOST_REGISTERS) - _ADDRESS_REGISTERS
 
     def _value_registers(self, element: Element) -> int:
-        pieces = self.arithmetic(element).pieces
+        pieces = self.scheme(element).pieces
         fragments = self.a_registers * pieces * self.tile_m // 4
         return self._sums * (2 if pieces > 1 else 1) + fragments

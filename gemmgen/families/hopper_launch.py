@@ -2,20 +2,19 @@
 
 import math
 import re
-from dataclasses import replace
-
-import numpy as np
 
 from gemmgen.arithmetic import ceil_div
-from gemmgen.choice.cost import plan_last_wave
-from gemmgen.codegen import contract, last_wave
-from gemmgen.codegen.gemm import ALIGNMENT, Job
-from gemmgen.codegen.last_wave import LastWave
-from gemmgen.codegen.rendering import render
-from gemmgen.codegen.schedule import Argument, Kernel, Launch, Schedule
+from gemmgen.codegen import contract
+from gemmgen.codegen.expressions import Size, larger, select, smaller
+from gemmgen.codegen.gemm import Gemm
+from gemmgen.codegen.last_wave import handover_ticks, share_last_wave
+from gemmgen.codegen.resources import Resources
+from gemmgen.codegen.schedule import Argument, Launch, Schedule
+from gemmgen.device.architectures import Architecture
 from gemmgen.errors import Cause, KernelError
 from gemmgen.families.tensor import TensorProfile
 from gemmgen.problem.formats import FLOAT32, UINT64
+from gemmgen.problem.strides import ALIGNMENT
 
 MAPS_BYTES = 3 * 128  # A work-group's tensor maps, for A, B and C.
 # A tensor map reaches a batch through a 32-bit coordinate that counts ALIGNMENT bytes.
@@ -26,60 +25,49 @@ _PROBING_GROUPS = 4
 _LEAST_PTX_VERSION = 8, 5
 
 
-def add_launch(profile: TensorProfile, job: Job, schedule: Schedule, sharing_warps: int) -> None:
+def add_launch(profile: TensorProfile, gemm: Gemm, schedule: Schedule, sharing_warps: int) -> None:
     """`sharing_warps` hold one block's sums between them."""
-    for matrix in (job.a, job.b, job.c):
-        if matrix.reach(job.batch, 1, 1)[1] * matrix.element.size >= _MOST_BUFFER_BYTES:
-            raise KernelError(Cause.MEMORY, "the batch is beyond the reach of a tensor map")
-    blocks = contract.block_count(job, *profile.block)
+    for matrix in (gemm.a, gemm.b, gemm.c):
+        batch_bytes = matrix.reach(gemm.batch, 1, 1) * matrix.element.size
+        schedule.requirements.append(batch_bytes < _MOST_BUFFER_BYTES)
+    resources = profile.resources(gemm.element)
+    blocks = contract.block_count(gemm, *resources.block)
     units = _PROBING_GROUPS if schedule.probing else schedule.limits.compute_units
-    wave = _last_wave(profile, job, blocks, units, schedule.probing)
+    # A probe shares its last wave whether or not that pays.
+    handover = 0 if schedule.probing else _handover(resources, schedule.limits.architecture)
+    # A last wave is shared only if k is not split already.
+    turns = select(gemm.parts > 1, 0, ceil_div(gemm.k, resources.k_step))
+    wave = share_last_wave(blocks, units, turns, handover)
     slots = wave.blocks * wave.helpers
-    groups = min(blocks + slots, units)
+    groups = smaller(blocks + slots, units)
 
-    def scratch(name: str, size: int) -> Argument:
-        room, _ = schedule.allocate(UINT64, (1,), 1, max(size // UINT64.size, 1))
-        return contract.index(f"{name}_offset", room.offset, job.wide)
+    def scratch(name: str, size: Size) -> Argument:
+        room, _ = schedule.allocate(UINT64, (1,), 1, larger(size // UINT64.size, 1))
+        return contract.index(f"{name}_offset", room.offset)
 
     whole = blocks - wave.blocks
-    # With no helpers nothing reads the ticket, so no call needs to set a new one.
-    ticket = contract.TICKET if slots else replace(contract.TICKET, slot=None, value=np.uint64(0))
-    arguments = [
-        *contract.gemm_arguments(job),
+    extra = [
         *contract.sizes(blocks=blocks, whole=whole, helpers=wave.helpers, share=wave.share),
         Argument("__global ulong *restrict", "scratch", slot=schedule.workspace),
         scratch("maps", groups * MAPS_BYTES),
-        scratch("help", slots * math.prod(profile.block) * FLOAT32.size),
+        scratch("help", slots * math.prod(resources.block) * FLOAT32.size),
         scratch("ready", slots * sharing_warps * UINT64.size),
-        *([] if job.guard else [ticket]),
     ]
-    arguments, bundled = contract.bundle_sizes(arguments, schedule.limits)
-    a, b = profile.tiles(job)
-    source = render(
-        "hopper/gemm",
-        arguments,
-        profile=replace(profile, split_k=1),
-        variant=contract.Variant.of(job),
-        element=job.element,
-        bundled=bundled,
-        a=a,
-        b=b,
-    )
-    kernel, local_size = Kernel("gemm_hopper", source, retarget), profile.local_size
-    schedule.launches.append(
-        Launch(kernel, tuple(arguments), (groups * local_size[0],), local_size)
-    )
+    if not gemm.guard:
+        extra.append(contract.TICKET)
+        schedule.needs_ticket = slots  # Only helpers read it.
+    a, b = profile.tiles(gemm)
+    context = {"profile": profile, "resources": resources, "element": gemm.element, "a": a, "b": b}
+    kernel, arguments = contract.gemm_kernel("hopper/gemm", gemm, schedule, extra, **context)
+    kernel = kernel._replace(rewrite=retarget)
+    schedule.launches.append(Launch(kernel, arguments, groups, resources.local_size))
 
 
-def _last_wave(
-    profile: TensorProfile, job: Job, blocks: int, units: int, probing: bool
-) -> LastWave:
-    if job.parts > 1:
-        return LastWave()
-    if probing:  # Whether or not it pays.
-        turns = ceil_div(job.k, profile.k_step(job.element))
-        return next(last_wave.options(blocks, units, turns), LastWave())
-    return plan_last_wave(profile, job.element, blocks, job.k, units)[0]
+def _handover(resources: Resources, architecture: Architecture) -> int:
+    values, costs = math.prod(resources.block), architecture.costs
+    arithmetic = values / (architecture.rates[resources.instruction] * resources.share_of_rate)
+    step = arithmetic + costs["hopper.load"] * resources.loaded_bytes
+    return int(handover_ticks(values, step * resources.k_step, costs))
 
 
 def retarget(binary: bytes) -> bytes:

@@ -4,31 +4,26 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
-from gemmgen.codegen import contract
-from gemmgen.codegen.gemm import Job
+from gemmgen.codegen.gemm import Gemm
+from gemmgen.codegen.group_per_block import add_group_per_block
 from gemmgen.codegen.profile import Refusal, Space, at_most, one_of
+from gemmgen.codegen.resources import Resources
 from gemmgen.codegen.schedule import Schedule
 from gemmgen.device.limits import Limits
-from gemmgen.families.tensor import SWIZZLE_BYTES, TensorProfile
+from gemmgen.families.tensor import SWIZZLE_BYTES, TensorProfile, generation
 from gemmgen.problem.formats import FLOAT64, Element
-from gemmgen.problem.shapes import Problem
+from gemmgen.problem.shapes import Kind, Problem
 
 _WARP = 32
 _ITEMS_A_LINE = 8  # Each copies 16 bytes.
 _IN_FLIGHT_BYTES = 96 * 1024
 _ADDRESS_REGISTERS = 24
-# The chips on which the tensor cores double the float64 rate, and outrun plain float32 sixfold.
-_DATA_CENTRE = (80, 90, 100)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Mma(TensorProfile):
     family: ClassVar[str] = "mma"
-    rank: ClassVar[int] = 2
-    peak: ClassVar[float] = 10
-    load_cost: ClassVar[float] = 1.6
-    turn_latency: ClassVar[float] = 32_000
-    start_latency: ClassVar[float] = 390_000
+    instruction: ClassVar[str] = "mma"
 
     warps_m: int = one_of(1, 2, 4, 8, default=2)
     warps_n: int = one_of(1, 2, 4, 8, default=2)
@@ -37,17 +32,9 @@ class Mma(TensorProfile):
     double_k: int = one_of(4, 8, default=4)
 
     @classmethod
-    def suits(cls, problem: Problem, limits: Limits) -> bool:
-        demanding = problem.element == FLOAT64 or (
-            problem.element.size == 4 and problem.precision == "full"
-        )
-        capable = limits.nvidia_sm in _DATA_CENTRE if demanding else limits.nvidia_sm >= 80
-        return capable and cls.pays(problem)
-
-    @classmethod
     def space(cls, problem: Problem, limits: Limits) -> Space:
         return {
-            "mode": (cls.mode_for(problem),),
+            "mode": (cls.mode_for(problem.precision),),
             "stages": (2, 3, 4, 6, 8, 12),
             "band": (1, 4, 8, 16),
             "warps_m": (1, 2, 4),
@@ -58,7 +45,7 @@ class Mma(TensorProfile):
         }
 
     @classmethod
-    def defaults(cls, problem: Problem, limits: Limits) -> Iterator[Self]:
+    def defaults(cls, kind: Kind, limits: Limits) -> Iterator[Self]:
         for warps_m, warps_n, tile_m, tile_n in (
             (2, 4, 64, 64),
             (2, 2, 64, 64),
@@ -72,7 +59,7 @@ class Mma(TensorProfile):
             (1, 2, 16, 16),
         ):
             profile = cls(
-                mode=cls.mode_for(problem),
+                mode=cls.mode_for(kind.precision),
                 warps_m=warps_m,
                 warps_n=warps_n,
                 tile_m=tile_m,
@@ -80,44 +67,37 @@ class Mma(TensorProfile):
             )
             # Small stages need to be many, to keep enough loads in flight.
             room = min(limits.local_bytes - SWIZZLE_BYTES, _IN_FLIGHT_BYTES)
-            stages = room // profile.stage_bytes(problem.element)
+            stages = room // profile.stage_bytes(kind.element)
             yield replace(profile, stages=min(max(stages, 2), 8))
 
     @property
     def block(self) -> tuple[int, int]:
         return self.warps_m * self.tile_m, self.warps_n * self.tile_n
 
-    @property
-    def local_size(self) -> tuple[int, ...]:
-        return (_WARP * self.warps_m * self.warps_n,)
-
     def instruction_k(self, element: Element) -> int:
-        return self.double_k if element == FLOAT64 else 32 // self.arithmetic(element).piece.size
+        return self.double_k if element == FLOAT64 else 32 // self.scheme(element).piece.size
 
-    def local_bytes(self, element: Element) -> int:
-        return SWIZZLE_BYTES + self.stages * self.stage_bytes(element)
-
-    def private_bytes(self, element: Element) -> int:
-        arithmetic = self.arithmetic(element)
-        sums = self.tile_m * self.tile_n * element.accumulator.size * (1 + arithmetic.compensated)
-        step = (self.tile_m + self.tile_n) * self.instruction_k(element) * arithmetic.piece.size
+    def resources(self, element: Element, layout: str = "NN") -> Resources:
+        scheme = self.scheme(element)
+        sums = self.tile_m * self.tile_n * element.accumulator.size * (1 + scheme.compensated)
+        step = (self.tile_m + self.tile_n) * self.instruction_k(element) * scheme.piece.size
         # One step's fragments are loaded while the last one's are multiplied.
-        return (sums + 2 * arithmetic.pieces * step) // _WARP + 4 * _ADDRESS_REGISTERS
+        private = (sums + 2 * scheme.pieces * step) // _WARP + 4 * _ADDRESS_REGISTERS
+        return self._resources(element, _WARP * self.warps_m * self.warps_n, private, 0)
 
-    def own_refusals(self, problem: Problem, limits: Limits) -> Iterator[Refusal]:
-        line = self.arithmetic(problem.element).line
-        if self.needs_fallback(problem.element) and min(self.block) < line:
+    def own_refusals(self, kind: Kind, limits: Limits) -> Iterator[Refusal]:
+        line = self.scheme(kind.element).line
+        if self.scheme(kind.element).guarded and min(self.block) < line:
             yield Refusal("block", f"sides of {line} for split operands", str(min(self.block)))
         least = 90 if self.double_k == 8 else 80
         if limits.nvidia_sm < least:
-            found = f"sm_{limits.nvidia_sm}" if limits.nvidia_sm else "plain OpenCL"
-            yield Refusal("architecture", f"NVIDIA sm_{least} or later", found)
-        lines = self.local_size[0] // _ITEMS_A_LINE
+            yield Refusal("architecture", f"NVIDIA sm_{least} or later", generation(limits))
+        lines = _WARP * self.warps_m * self.warps_n // _ITEMS_A_LINE
         yield from at_most("copy", lines, min(self.block), "lines in the block's shorter side")
 
-    def add_launches(self, job: Job, schedule: Schedule) -> None:
-        a, b = self.tiles(job)
+    def add_launches(self, gemm: Gemm, schedule: Schedule) -> None:
+        a, b = self.tiles(gemm)
         tall_doubles = schedule.limits.nvidia_sm >= 90
-        contract.add_group_per_block(
-            schedule, job, self, "mma", element=job.element, tall_doubles=tall_doubles, a=a, b=b
+        add_group_per_block(
+            self, gemm, schedule, element=gemm.element, tall_doubles=tall_doubles, a=a, b=b
         )

@@ -1,9 +1,9 @@
-"""Element types, as NumPy and OpenCL C know them."""
+"""Element types, as NumPy and OpenCL C know them, and the formats in which operands hold them."""
 
 import re
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from functools import cache, cached_property
+from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -12,8 +12,10 @@ from numpy.typing import DTypeLike
 from gemmgen.errors import DtypeError
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Element:
+    """There is one object for each type, so that comparing and hashing them is cheap."""
+
     name: str
     size: int
     storage: str  # The OpenCL C type in memory; 16-bit floats need no extension as ushort.
@@ -22,21 +24,47 @@ class Element:
     def dtype(self) -> np.dtype[Any]:
         return np.dtype(ml_dtypes.bfloat16 if self == BFLOAT16 else self.name)
 
-    @property
+    @cached_property
     def accumulator(self) -> "Element":
         return self if self in (FLOAT64, *COMPLEX) else FLOAT32
 
-    @property
+    @cached_property
     def real(self) -> "Element":
         """The type of a complex element's parts, or else the element itself."""
         return {COMPLEX64: FLOAT32, COMPLEX128: FLOAT64}.get(self, self)
 
-    @property
+    @cached_property
     def is_complex(self) -> bool:
         return self in COMPLEX
 
+    @cached_property
+    def multiply_add(self) -> str:
+        """The ordinary instruction for it, as the table of architectures names that."""
+        return "fma64" if self.real == FLOAT64 else "fma"
+
+    @cached_property
+    def format(self) -> "Format":
+        return Format(self, 8 * self.size)
+
     def __str__(self) -> str:
         return self.name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return stored_element, (self.dtype,)
+
+
+class Format(NamedTuple):
+    """How one operand's values are stored. A winner is keyed by the formats of A, B and C."""
+
+    element: Element
+    bits: int
+
+    @classmethod
+    def parse(cls, text: str) -> "Format":
+        return _BY_NAME[text].format
+
+    def __str__(self) -> str:
+        return self.element.name
 
 
 FLOAT16 = Element("float16", 2, "ushort")
@@ -48,6 +76,8 @@ COMPLEX128 = Element("complex128", 16, "double2")
 UINT16 = Element("uint16", 2, "ushort")
 UINT64 = Element("uint64", 8, "ulong")
 
+# Each kernel runs as fast on either of these, so their winners stand in for each other.
+TWINS = {FLOAT16: BFLOAT16, BFLOAT16: FLOAT16}
 COMPLEX = (COMPLEX64, COMPLEX128)
 FLOATS = (FLOAT16, BFLOAT16, FLOAT32, FLOAT64, *COMPLEX)
 # Never multiplied, but converted when the other operand is floating.
@@ -71,6 +101,7 @@ _LIBRARY = re.compile(r"np|numpy|ml_dtypes|torch|tf|tensorflow|jnp|jax\.numpy|cp
 _TORCH_NAMES = {"float": "float32", "cfloat": "complex64"}
 
 
+@cache
 def stored_element(dtype: np.dtype[Any]) -> Element:
     """The element of an operand, which may be an integer."""
     if dtype.name not in _BY_NAME:

@@ -1,16 +1,17 @@
-"""What is multiplied."""
+"""Shapes, and the problems that are tuned and looked up."""
 
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from gemmgen.errors import OptionError, ShapeError
-from gemmgen.problem.formats import FLOAT32, Element
+from gemmgen.problem.formats import FLOAT32, Element, Format
+from gemmgen.problem.strides import CACHE_LINE, alignment_of
 
 LAYOUTS = ("NN", "NT", "TN", "TT")
 # Each precision may stand in for those before it.
 PRECISIONS = ("tf32", "high", "full", "fma")
-ACTIVATIONS = ("relu", "gelu", "silu")
 
 # Kernels count rows in an int, with room for a block that overhangs the edge.
 MAX_SIDE = 2**31 - 2**20
@@ -54,11 +55,36 @@ class Shape:
         return cls(int(m), int(n or m), int(k or m), int(batch or 1))
 
     @property
+    def sizes(self) -> tuple[int, ...]:
+        return self.m, self.n, self.k, self.batch
+
+    @property
     def flops(self) -> int:
         return 2 * self.batch * self.m * self.n * self.k
 
     def __str__(self) -> str:
         return (f"{self.batch}:" if self.batch > 1 else "") + f"{self.m}x{self.n}x{self.k}"
+
+
+class Kind(NamedTuple):
+    """A problem without its shape."""
+
+    element: Element
+    layout: str = "NN"
+    precision: str = "full"
+    formats: tuple[Format, ...] = ()
+    alignments: tuple[int, ...] = (CACHE_LINE, CACHE_LINE)  # Of A's and B's lines.
+
+    @property
+    def normalised(self) -> "Kind":
+        """Only float32 has cheaper approximations."""
+        cheaper = self.element.real == FLOAT32 or self.precision == "fma"
+        return self if cheaper else self._replace(precision="full")
+
+    @property
+    def k_contiguous(self) -> tuple[bool, bool]:
+        """In A, and in B."""
+        return self.layout[0] == "N", self.layout[1] == "T"
 
 
 @dataclass(frozen=True)
@@ -69,13 +95,14 @@ class Problem:
     element: Element = FLOAT32
     layout: str = "NN"
     precision: str = "full"
+    formats: tuple[Format, ...] = ()  # Of A, B and C; if none are given, all are `element`'s.
 
     def __post_init__(self) -> None:
         require_choice("layout", self.layout, LAYOUTS)
         require_choice("precision", self.precision, PRECISIONS)
-        if self.element.real != FLOAT32 and self.precision != "fma":
-            # Only float32 has cheaper approximations.
-            object.__setattr__(self, "precision", "full")
+        precision = Kind(self.element, precision=self.precision).normalised.precision
+        object.__setattr__(self, "precision", precision)
+        object.__setattr__(self, "formats", self.formats or (self.element.format,) * 3)
 
     @property
     def real(self) -> "Problem":
@@ -83,7 +110,7 @@ class Problem:
         if not self.element.is_complex:
             return self
         shape = replace(self.shape, m=2 * self.shape.m, n=2 * self.shape.n)
-        return replace(self, shape=shape, element=self.element.real)
+        return replace(self, shape=shape, element=self.element.real, formats=())
 
     @property
     def flops(self) -> int:
@@ -91,19 +118,23 @@ class Problem:
 
     @property
     def operand_bytes(self) -> tuple[int, int, int]:
-        shape, size = self.shape, self.shape.batch * self.element.size
-        return shape.m * shape.k * size, shape.k * shape.n * size, shape.m * shape.n * size
+        shape = self.shape
+        a, b, c = (shape.batch * x.bits for x in self.formats)
+        return shape.m * shape.k * a // 8, shape.k * shape.n * b // 8, shape.m * shape.n * c // 8
 
     @property
-    def k_contiguous(self) -> tuple[bool, bool]:
-        """In A, and in B."""
-        return self.layout[0] == "N", self.layout[1] == "T"
-
-    @property
-    def pitches(self) -> tuple[int, int]:
-        """The bytes from one stored line to the next, in a dense A and a dense B."""
-        shape, size, (in_a, in_b) = self.shape, self.element.size, self.k_contiguous
-        return (shape.k if in_a else shape.m) * size, (shape.k if in_b else shape.n) * size
+    def kind(self) -> Kind:
+        """With the alignments of operands that have no gaps."""
+        m, n, k = self.shape.m, self.shape.n, self.shape.k
+        a, b = (
+            (m, k) if self.layout[0] == "N" else (k, m),
+            (k, n) if self.layout[1] == "N" else (n, k),
+        )
+        alignments = tuple(
+            alignment_of(length * self.element.size) if lines > 1 else CACHE_LINE
+            for lines, length in (a, b)
+        )
+        return Kind(self.element, self.layout, self.precision, self.formats, alignments)
 
     def __str__(self) -> str:
         precision = "" if self.precision == "full" else f" {self.precision}"

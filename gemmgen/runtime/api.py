@@ -1,6 +1,7 @@
 """The functions that users call to multiply."""
 
 import os
+import sys
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -9,6 +10,7 @@ import pyopencl as cl
 from numpy.typing import ArrayLike, DTypeLike
 from pyopencl.array import Array
 
+from gemmgen.choice.catalogue import Catalogue
 from gemmgen.codegen.profile import Profile
 from gemmgen.device.discovery import record_of
 from gemmgen.device.selection import DeviceSpec
@@ -19,20 +21,29 @@ from gemmgen.problem.formats import FLOAT32, FLOATS, stored_element
 from gemmgen.problem.shapes import PRECISIONS, require_choice
 from gemmgen.problem.strides import Strided
 from gemmgen.recent import Recent
+from gemmgen.runtime.call import Call
 from gemmgen.runtime.dask_arrays import is_dask, multiply_lazily
-from gemmgen.runtime.operands import Operands, as_operand, signature
+from gemmgen.runtime.operands import Operands, as_operand, checked, signature
 from gemmgen.runtime.plan import Plan
 from gemmgen.runtime.prepared import Prepared, WeightsBuffer, buffer_of
-from gemmgen.runtime.request import Options, place
+from gemmgen.runtime.setup import Options, Setup, session_for, setups_for
 from gemmgen.store.files import PathSpec
 from gemmgen.transfer.channel import Load
+from gemmgen.transfer.staging import staging_of
 
-_PLANS_KEPT = 1024
 _TYPICAL_ROWS = 512
 
-_plans: Recent[object, Plan] = Recent(_PLANS_KEPT)
-forget_plans = _plans.clear
-on_eviction.append(forget_plans)
+_calls: Recent[object, Call] = Recent(4096)
+_setups: Recent[object, list[Setup]] = Recent(256)
+
+
+def forget_calls() -> None:
+    """So that later calls read the databases again, and let go of their contexts."""
+    _calls.clear()
+    _setups.clear()
+
+
+on_eviction.append(forget_calls)
 
 
 def matmul(
@@ -58,25 +69,22 @@ def matmul(
     """
     if type(device) is list:
         device = tuple(device)
-    options = activation, dtype, precision, device, db, family, profile, memory_limit
+    options: Any = activation, dtype, precision, device, db, family, profile, memory_limit
+    operands: Operands = a, b, out, bias
     try:
-        known = _plans.get(_key(a, b, out, bias, options))
-    except (AttributeError, TypeError):  # Not arrays yet, or an option that Plan will refuse.
-        known = None
-    if known is None:
+        key: Any = _key(operands, options)
+        call = _calls.get(key)
+    except (AttributeError, TypeError):  # Not arrays yet, or an option that will be refused.
+        key = call = None
+    if call is None:
         if is_dask(a) or is_dask(b):
-            return multiply_lazily(
-                matmul, Operands(a, b, out, bias), alpha, beta, _options(options)
-            )
-        a, b, out, bias = operands = Operands.checked(a, b, out, bias)
-        try:
-            key = _key(*operands, options)
-            known = _plans.get(key)
-        except TypeError as error:
-            raise OptionError(f"an option has the wrong type: {error}") from None
-        known = known or _plans.put(key, Plan(operands, alpha, beta, _options(options)))
-    scalar = known.scalar
-    return known.run(a, b, out, scalar("alpha", alpha), scalar("beta", beta), bias)
+            return multiply_lazily(matmul, operands, alpha, beta, Options(*options))
+        operands = checked(a, b, out, bias)
+        if key is None or operands[0] is not a or operands[1] is not b or operands[3] is not bias:
+            call = _calls.get(key := _hashable_key(operands, options))
+        call = call or _calls.put(key, Call(_setups_for(key, operands), operands))
+    scalar = call.setup.scalar
+    return call.run(operands, (scalar("alpha", alpha), scalar("beta", beta)))
 
 
 def plan(
@@ -97,16 +105,19 @@ def plan(
     memory_limit: int | None = None,
 ) -> Plan:
     """Look up, build and check what `matmul` would run, without multiplying."""
-    operands = Operands.checked(a, b, out, bias)
+    operands, device = checked(a, b, out, bias), tuple(device) if type(device) is list else device
     options = activation, dtype, precision, device, db, family, profile, memory_limit
-    made = Plan(operands, alpha, beta, _options(options))
-    made.bias = operands.bias
-    return made
+    key = _hashable_key(operands, options)
+    setups = _setups_for(key, operands)
+    if any(x.catalogue is not Catalogue.read(x.session.device, db) for x in setups):
+        _setups.clear()
+        setups = _setups_for(key, operands)
+    return Plan(setups, operands, alpha, beta)
 
 
 def queue(device: DeviceSpec = None) -> cl.CommandQueue:
     """gemmgen's own queue for a device."""
-    session, named = place(device, FLOAT32, [])
+    session, named = session_for(device, FLOAT32, [])
     return named or session.queue
 
 
@@ -131,7 +142,9 @@ def prepare(
     prepared = cast(Prepared, _uploaded(weights, device, prepared=True))
     prepared.original = prepared.size > 0
     require_choice("precision", precision, PRECISIONS)
-    has_forms = record_of(cast(Any, prepared.queue).device).limits.nvidia_sm >= 80
+    has_forms = record_of(
+        cast(Any, prepared.queue).device
+    ).limits.architecture.has_matrix_instructions
     if has_forms and prepared.ndim == 2 and stored_element(prepared.dtype) in FLOATS:
         rows = to_device(np.zeros((_TYPICAL_ROWS, len(prepared)), prepared.dtype), prepared.queue)
         matmul(rows, prepared, precision=precision, db=db)
@@ -142,9 +155,9 @@ def _uploaded(array: Any, device: DeviceSpec, prepared: bool) -> Array:
     source = as_operand("array", array)
     host = _fetched(source) if isinstance(source, Array) else source
     element = stored_element(host.dtype)
-    session, named = place(device, element if element in FLOATS else FLOAT32, [])
+    session, named = session_for(device, element if element in FLOATS else FLOAT32, [])
     order: Any = "F" if host.flags.f_contiguous and not host.flags.c_contiguous else "C"
-    with failing_as(Cause.MEMORY), session.host_queue.staging() as staging:
+    with failing_as(Cause.MEMORY), staging_of(session.host_queue, sys.maxsize) as staging:
         data = WeightsBuffer(session.context, host.nbytes) if prepared and host.size else None
         kind = Prepared if prepared else Array
         copy = kind(named or session.queue, host.shape, element.dtype, order, data=data)
@@ -158,18 +171,28 @@ def _fetched(array: Any) -> Any:
     if not array.size:
         return np.empty(array.shape, array.dtype)
     memory = np.empty(buffer_of(array).size, np.uint8)
-    _, own = place(None, FLOAT32, [array])
+    _, own = session_for(None, FLOAT32, [array])
     assert own
     cl.enqueue_copy(own, memory, buffer_of(array), wait_for=array.events)
     return np.ndarray(array.shape, array.dtype, memory, array.offset, array.strides)
 
 
-def _options(values: tuple[Any, ...]) -> Options:
-    options = Options(*values)
-    several = isinstance(options.device, list)
-    return options._replace(device=tuple(cast(Any, options.device))) if several else options
-
-
-def _key(a: Any, b: Any, out: Any, bias: Any, options: tuple[Any, ...]) -> object:
+def _key(operands: Operands, options: tuple[Any, ...]) -> tuple[Any, ...]:
+    a, b, out, bias = operands
     environment = os.environ.get("GEMMGEN_DEVICE"), os.environ.get("GEMMGEN_DB")
-    return signature(a), signature(b), signature(out), signature(bias), options, environment
+    return options, environment, signature(a), signature(b), signature(out), signature(bias)
+
+
+def _hashable_key(operands: Operands, options: tuple[Any, ...]) -> tuple[Any, ...]:
+    try:
+        hash(options)
+    except TypeError as error:
+        raise OptionError(f"an option has the wrong type: {error}") from None
+    return _key(operands, options)
+
+
+def _setups_for(key: tuple[Any, ...], operands: Operands) -> list[Setup]:
+    options, environment, *signatures = key
+    without_shapes = options, environment, *[x and x[2:] for x in signatures]
+    known = _setups.get(without_shapes)
+    return known or _setups.put(without_shapes, setups_for(operands, Options(*options)))

@@ -9,11 +9,11 @@ import numpy as np
 from pyopencl.array import Array
 
 from gemmgen.errors import DtypeError, OptionError, ShapeError
-from gemmgen.problem.strides import result_shape
-from gemmgen.runtime.operands import Operands, as_operand
+from gemmgen.problem.geometry import result_shape
+from gemmgen.runtime.operands import Operands, as_operand, require_bias_shape
 from gemmgen.runtime.prepared import Prepared
-from gemmgen.runtime.request import Options, check_types
 from gemmgen.runtime.scalars import scalar_checker
+from gemmgen.runtime.setup import Options, check_types
 
 Multiply = Callable[..., Any]
 
@@ -30,14 +30,17 @@ def multiply_lazily(
     import dask.array
 
     da: Any = dask.array
-    if operands.out is not None or beta:
+    a, b, out, bias = operands
+    if out is not None or beta:
         raise OptionError("a product of Dask arrays is lazy, so it takes neither out nor beta")
     if not isinstance(options.device, str | int | tuple | None):
         raise OptionError("each Dask worker finds its own device; give its name or index")
-    a, b = _as_dask("a", operands.a), _as_dask("b", operands.b)
-    bias = None if operands.bias is None else _as_dask("bias", operands.bias)
+    a, b = _as_dask("a", a), _as_dask("b", b)
+    bias = None if bias is None else _as_dask("bias", bias)
     _check_shapes(a, b, bias)
-    element, result = check_types(Operands(a, b, None, bias), options)
+    if bias is not None:
+        require_bias_shape(bias, b)
+    element, result = check_types((a, b, None, bias), options)
     scalar_checker(element)("alpha", alpha)
     without_new_axes = (..., *(0 if x.ndim == 1 else slice(None) for x in (a, b)))
     a, b = a[None] if a.ndim == 1 else a, b[:, None] if b.ndim == 1 else b

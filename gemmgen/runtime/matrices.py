@@ -1,28 +1,28 @@
 """Operands as stacks of matrices, so that one region indexes them all."""
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pyopencl.array import Array
 
-from gemmgen.problem.strides import Strided
-from gemmgen.runtime.operands import Operands, device_layout, device_view
+from gemmgen.driver.pyopencl_internals import unchecked_array
+from gemmgen.problem.strides import Ints, Strided
+from gemmgen.runtime.operands import Operands, device_layout
 from gemmgen.runtime.prepared import buffer_of
-from gemmgen.transfer.panels import Region, Sizes
+from gemmgen.transfer.panels import Region
 
 _M, _N, _K = -3, -2, -1
-_OWN_AXES = {"a": (_M, _K), "b": (_K, _N), "out": (_M, _N), "bias": (_N,)}
+_OUT = 2
+_OWN_AXES = {0: (_M, _K), 1: (_K, _N), _OUT: (_M, _N)}  # A vector runs along n.
 
 
-@dataclass(frozen=True)
-class Matrices:
+class Matrices(NamedTuple):
     operands: Operands
 
     @classmethod
     def of(cls, operands: Operands, result: Any) -> "Matrices":
         """`result` stands in where there is no `out`."""
-        a, b, out, bias = operands
+        a, b, out, *vectors = operands
         out = result if out is None else out
         if isinstance(out, np.ndarray):
             out = np.asarray(out)  # np.matrix cannot be indexed or flattened as we need.
@@ -30,65 +30,64 @@ class Matrices:
             b, out = _with_axis(b, -1), _with_axis(out, -1)
         if a.ndim == 1:
             a, out = _with_axis(a, -2), _with_axis(out, -2)
-        return cls(Operands(a, b, out, bias))
+        return cls((a, b, out, *vectors))
 
     @property
-    def sizes(self) -> Sizes:
-        return (*self.operands.out.shape, self.operands.a.shape[-1])
+    def sizes(self) -> Ints:
+        """The batch's axes, then m, n and k."""
+        return (*self.operands[_OUT].shape, self.operands[0].shape[-1])
 
-    def axes(self, name: str) -> tuple[int, ...]:
+    def axes(self, position: int) -> Ints:
         """The axes of `sizes` along which an operand has values of its own."""
-        x = getattr(self.operands, name)
-        triples = zip(self._positions(name), x.shape, x.strides, strict=True)
+        x = self.operands[position]
         return tuple(
             axis % len(self.sizes)
-            for axis, size, stride in triples
-            if axis >= _M or name == "out" or (size > 1 and stride)
+            for axis, size, stride in zip(self._all_axes(position), x.shape, x.strides, strict=True)
+            if axis >= _M or position == _OUT or (size > 1 and stride)
         )
-
-    def index(self, name: str, region: Region) -> Region:
-        """Where `region`, which is over `sizes`, lies in an operand."""
-        x = getattr(self.operands, name)
-        pairs = zip(self._positions(name), x.shape, strict=True)
-        return tuple(slice(0, 1) if size == 1 else region[axis] for axis, size in pairs)
 
     def parts(self, region: Region) -> Operands:
-        pairs = zip(Operands._fields, self.operands, strict=True)
-        return Operands(
-            *(None if x is None else part_of(x, self.index(name, region)) for name, x in pairs)
-        )
+        """Where `region`, which is over `sizes`, lies in each operand."""
+
+        def part(position: int, x: Any) -> Any:
+            pairs = zip(self._all_axes(position), x.shape, strict=True)
+            return _part_of(x, tuple(slice(0, 1) if size == 1 else region[i] for i, size in pairs))
+
+        return tuple(None if x is None else part(i, x) for i, x in enumerate(self.operands))
 
     def without_overlap(self) -> "Matrices":
         """With a copy of each host input that shares memory with a host result."""
-        a, b, out, bias = self.operands
-        a, b, bias = (
-            x.copy("K") if isinstance(x, np.ndarray) and np.may_share_memory(x, out) else x
-            for x in (a, b, bias)
+        out = self.operands[_OUT]
+        return Matrices(
+            tuple(
+                x.copy("K")
+                if i != _OUT and isinstance(x, np.ndarray) and np.may_share_memory(x, out)
+                else x
+                for i, x in enumerate(self.operands)
+            )
         )
-        return Matrices(Operands(a, b, out, bias))
 
-    def _positions(self, name: str) -> tuple[int, ...]:
-        own = _OWN_AXES[name]
-        batch_axes = getattr(self.operands, name).ndim - len(own)
-        return (*range(_M - batch_axes, _M), *own)
+    def _all_axes(self, position: int) -> Ints:
+        own = _OWN_AXES.get(position, (_N,))
+        return (*range(_M - self.operands[position].ndim + len(own), _M), *own)
 
 
-def part_of(x: Any, index: Region) -> Any:
+def _part_of(x: Any, index: Region) -> Any:
     shape = tuple(each.stop - each.start for each in index)
     if shape == x.shape:
         return x  # So prepared weights stay prepared.
     if not isinstance(x, Array):
         return x[index]
     offset = sum(each.start * stride for each, stride in zip(index, x.strides, strict=True))
-    layout = device_layout(x)
-    return _like(x, Strided(layout.element, shape, layout.strides), offset)
+    return _view(x, device_layout(x)._replace(shape=shape), offset)
 
 
 def _with_axis(x: Any, position: int) -> Any:
     if isinstance(x, Array):
-        return _like(x, device_layout(x).with_axis(position), 0)
+        return _view(x, device_layout(x).with_axis(position), 0)
     return np.expand_dims(x, position)
 
 
-def _like(x: Array, layout: Strided, offset: int) -> Array:
-    return device_view(x.queue or x.context, layout, buffer_of(x), x.offset + offset, x.events)
+def _view(x: Any, layout: Strided, offset: int) -> Array:
+    memory = {"data": buffer_of(x), "offset": x.offset + offset, "events": x.events}
+    return unchecked_array(x.context, x.queue, layout, **memory)

@@ -1,48 +1,37 @@
 """The arrays that users pass: NumPy's, pyopencl's, and prepared weights."""
 
-import math
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
-from numpy.typing import NDArray
 from pyopencl.array import Array
 
-from gemmgen.driver.errors import translated
-from gemmgen.errors import Cause, DtypeError, OptionError, ShapeError
+from gemmgen.errors import DtypeError, OptionError, ShapeError
+from gemmgen.problem.epilogue import OPERANDS
 from gemmgen.problem.formats import stored_element
-from gemmgen.problem.strides import Strided
+from gemmgen.problem.strides import Host, Strided
 from gemmgen.runtime.prepared import WeightsBuffer, buffer_of, is_prepared
 
-Host = NDArray[Any]
 Operand = Host | Array
+Operands = tuple[Any, ...]  # In the order of OPERANDS, with None for one that is not given.
+NAMES = ("a", "b", "out", *OPERANDS[3:])  # As callers know them.
 
 
-class Operands(NamedTuple):
-    a: Any
-    b: Any
-    out: Any
-    bias: Any
-
-    @classmethod
-    def checked(cls, a: Any, b: Any, out: Any, bias: Any) -> "Operands":
-        if out is not None and not isinstance(out, np.ndarray | Array):
-            raise DtypeError(f"out must be a NumPy or pyopencl array, not {type(out).__name__}")
-        if isinstance(out, np.ma.MaskedArray):
-            raise DtypeError("out is a masked array, whose mask would be ignored; pass out.data")
-        if isinstance(out, Array) and isinstance(buffer_of(out), WeightsBuffer):
+def checked(a: Any, b: Any, out: Any, bias: Any) -> Operands:
+    if isinstance(out, Array):
+        if isinstance(buffer_of(out), WeightsBuffer):
             raise OptionError("prepared weights are constant, so they cannot be out")
-        bias = None if bias is None else as_operand("bias", bias)
-        return cls(as_operand("a", a), as_operand("b", b), out, bias)
-
-    @property
-    def result_on_host(self) -> bool:
-        return not isinstance(self.a if self.out is None else self.out, Array)
+    elif isinstance(out, np.ma.MaskedArray):
+        raise DtypeError("out is a masked array, whose mask would be ignored; pass out.data")
+    elif out is not None and not isinstance(out, np.ndarray):
+        raise DtypeError(f"out must be a NumPy or pyopencl array, not {type(out).__name__}")
+    bias = None if bias is None else as_operand("bias", bias)
+    return as_operand("a", a), as_operand("b", b), out, bias
 
 
 def as_operand(name: str, value: Any) -> Operand:
-    if isinstance(value, Array):
+    if type(value) is np.ndarray or isinstance(value, Array):
         return value
     if isinstance(value, np.ma.MaskedArray):
         raise DtypeError(f"{name} is a masked array; fill it first, with {name}.filled(0)")
@@ -76,12 +65,23 @@ def signature(x: Any) -> tuple[Any, ...] | None:
 
 def strided(x: Operand) -> Strided | None:
     """None if a kernel cannot read the array where it lies."""
-    size = x.dtype.itemsize
-    aligned = isinstance(x, Array) or x.flags.aligned
-    if not aligned or not x.dtype.isnative or any(stride % size for stride in x.strides):
-        return None
-    strides = tuple(int(stride) // size for stride in x.strides)
-    return Strided(stored_element(x.dtype), tuple(map(int, x.shape)), strides)
+    dtype, strides = x.dtype, []
+    size = dtype.itemsize
+    for stride in x.strides:
+        if stride % size:
+            return None
+        strides.append(int(stride) // size)
+    if isinstance(x, Array):  # pyopencl may hold NumPy's integers, which overflow.
+        return (
+            Strided(stored_element(dtype), tuple(map(int, x.shape)), tuple(strides))
+            if dtype.isnative
+            else None
+        )
+    return (
+        Strided(stored_element(dtype), x.shape, tuple(strides))
+        if dtype.isnative and x.flags.aligned
+        else None
+    )
 
 
 def device_layout(x: Operand) -> Strided:
@@ -90,44 +90,18 @@ def device_layout(x: Operand) -> Strided:
     raise ShapeError("a device array's strides must be whole elements, in native byte order")
 
 
-def device_view(
-    queue: Any,
-    like: Strided,
-    data: Any = None,
-    offset: int = 0,
-    events: list[cl.Event] | None = None,
-    allocator: Any = None,
-) -> Array:
-    """An array over `data`, or over new memory, without the constructor's 10 µs of checks.
-
-    `queue` may be a context, for an array without a queue.
-    """
-    queueless = isinstance(queue, cl.Context)
-    try:
-        return Array(
-            None,
-            like.shape,
-            like.element.dtype,
-            allocator=allocator,
-            data=data,
-            offset=offset,
-            strides=like.byte_strides,
-            events=events,
-            _fast=True,
-            _size=math.prod(like.shape),
-            _context=queue if queueless else queue.context,
-            _queue=None if queueless else queue,
-        )
-    except cl.Error as error:
-        raise translated(error, Cause.MEMORY) from None
+def require_bias_shape(bias: Any, b: Any) -> None:
+    n = b.shape[-1] if b.ndim > 1 else 1
+    if bias.shape != (n,):
+        raise ShapeError(f"bias must have the shape ({n},), one value a column, not {bias.shape}")
 
 
-def require_writable(out: Host, inputs: tuple[Any, ...]) -> None:
+def require_writable(out: Host, operands: Operands) -> None:
     if not out.flags.writeable:
         raise OptionError("out is read-only")
     if out.base is None or (written := _memory_map(out)) is None:
         return
-    for read in map(_memory_map, inputs):
+    for read in map(_memory_map, operands):
         # Two maps of one file have different addresses, so only the file shows the overlap.
         if read is None or read is written or not _same_file(read, written):
             continue

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from gemmgen.problem.geometry import geometry_of, problem_of
 from gemmgen.problem.shape_files import require_replaceable, write_problems
 from gemmgen.problem.shapes import Problem
-from gemmgen.problem.strides import Strided, make_job
+from gemmgen.problem.strides import Strided
 from gemmgen.runtime.operands import Operands, strided
-from gemmgen.runtime.request import Request
+from gemmgen.runtime.setup import Setup
 
 active: list[Counter[Problem]] = []
 
@@ -34,12 +35,11 @@ def note(problem: Problem) -> None:
         calls[problem] += 1
 
 
-def problem_of(request: Request, operands: Operands) -> Problem:
+def problem_for(setup: Setup, operands: Operands, shape: tuple[int, ...]) -> Problem:
     """The product as it is looked up, whatever panels it is then cut into."""
-    a, b, out = (
-        None if x is None else strided(x) or Strided.contiguous(request.element, x.shape)
+    layouts = [
+        (x is not None and strided(x))
+        or Strided.contiguous(setup.element, shape if x is None else x.shape)
         for x in operands[:3]
-    )
-    assert a and b
-    result = out or request.dense_result
-    return make_job(a, b, result, request.element, request.options.precision).problem
+    ]
+    return problem_of(geometry_of(layouts, False), setup.element, setup.options.precision)

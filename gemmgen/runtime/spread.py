@@ -2,16 +2,18 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from gemmgen.choice.selector import Selection
+from gemmgen.runtime.binder import Scalars
+from gemmgen.runtime.execution import Execution
 from gemmgen.runtime.matrices import Matrices
-from gemmgen.runtime.operands import Operands, signature
-from gemmgen.runtime.product import Bound
-from gemmgen.runtime.request import Request
-from gemmgen.runtime.runners import Runner, runner_for
+from gemmgen.runtime.operands import Operands
+from gemmgen.runtime.setup import Setup
 from gemmgen.timing import sample
 from gemmgen.transfer.panels import Region
 from gemmgen.transfer.threads import Threads
@@ -22,58 +24,45 @@ _TRIAL_SIDE_OTHERWISE = 512
 
 
 class Spread:
-    def __init__(self, requests: list[Request], operands: Operands) -> None:
-        self._first = requests[0]
-        shaped = Matrices.of(operands, self._first.new_result(on_host=True))
-        sizes = shaped.sizes
+    def __init__(self, setups: list[Setup], operands: Operands, shape: tuple[int, ...]) -> None:
+        self._new_result: Callable[[], Any] = partial(np.empty, shape, setups[0].result.dtype)
+        matrices = Matrices.of(operands, self._new_result())
+        sizes = matrices.sizes
         axis = max(range(len(sizes) - 1), key=sizes.__getitem__)
-        speeds = [_speed(request) for request in requests]
+        speeds = [_speed(setup) for setup in setups]
         ends = [round(sizes[axis] * total / sum(speeds)) for total in itertools.accumulate(speeds)]
-        self._runners: dict[object, Runner] = {}
-        self._shares: list[tuple[Request, Region]] = []
-        for request, start, end in zip(requests, [0, *ends], ends, strict=False):
-            region = [slice(0, size) for size in sizes]
-            region[axis] = slice(start, end)
+        self._shares: list[tuple[Execution, Region]] = []
+        for setup, start, end in zip(setups, [0, *ends], ends, strict=False):
+            region = tuple(
+                slice(start, end) if i == axis else slice(0, x) for i, x in enumerate(sizes)
+            )
             if start < end:
-                self._shares.append((request, tuple(region)))
+                parts = matrices.parts(region)
+                self._shares.append((Execution(setup, parts, parts[2].shape), region))
 
-    def bind(self, operands: Operands, alpha: Any, beta: Any) -> Bound:
-        shaped = Matrices.of(operands, self._first.new_result(on_host=True))
-        bound = [x.bind(parts, alpha, beta) for x, parts in self._work(shaped)]
-        return bound[0]
+    def select(self, operands: Operands, scalars: Scalars) -> Selection:
+        matrices = Matrices.of(operands, self._new_result())
+        return [x.select(matrices.parts(region), scalars) for x, region in self._shares][0]  # noqa: RUF015
 
-    def run(self, a: Any, b: Any, out: Any, alpha: Any, beta: Any, bias: Any) -> Any:
-        result = self._first.new_result(on_host=True) if out is None else out
-        work = self._work(Matrices.of(Operands(a, b, out, bias), result).without_overlap())
-        with Threads(len(work), "gemmgen-device") as threads:
-            shares = [
-                threads.start(runner.run, x.a, x.b, x.out, alpha, beta, x.bias)
-                for runner, x in work
-            ]
-            for share in shares:
+    def run(self, operands: Operands, scalars: Scalars) -> Any:
+        result = self._new_result() if operands[2] is None else operands[2]
+        matrices = Matrices.of(operands, result).without_overlap()
+        with Threads(len(self._shares), "gemmgen-device") as threads:
+            for share in [
+                threads.start(x.run, matrices.parts(at), scalars) for x, at in self._shares
+            ]:
                 share.result()
         return result
 
-    def _work(self, shaped: Matrices) -> list[tuple[Runner, Operands]]:
-        work = []
-        for request, region in self._shares:
-            parts = shaped.parts(region)
-            key = request.session, *map(signature, parts)
-            if key not in self._runners:
-                self._runners[key] = runner_for(request.for_part(parts.out), parts)
-            work.append((self._runners[key], parts))
-        return work
 
-
-def _speed(request: Request) -> float:
-    side = _TRIAL_SIDE.get(request.session.device.limits.kind, _TRIAL_SIDE_OTHERWISE)
+def _speed(setup: Setup) -> float:
+    side = _TRIAL_SIDE.get(setup.session.device.limits.kind, _TRIAL_SIDE_OTHERWISE)
     # Three matrices and their temporaries, in one panel.
-    side = max(min(side, math.isqrt(request.memory // (12 * request.result.size))), 1)
-    speeds, key = request.session.speeds, (request.element, request.options.precision, side)
+    side = max(min(side, math.isqrt(setup.allowance.total // (12 * setup.result.size))), 1)
+    speeds, key = setup.session.speeds, (setup.element, setup.options.precision, side)
     if key not in speeds:
-        x = np.ones((side, side), request.element.dtype)
-        out = np.empty((side, side), request.result.dtype)
-        runner = runner_for(request.for_part(out), Operands(x, x, out, None))
-        run = partial(runner.run, x, x, out, 1, 0, None)
+        x = np.ones((side, side), setup.element.dtype)
+        operands = x, x, np.empty((side, side), setup.result.dtype), None
+        run = partial(Execution(setup, operands, x.shape).run, operands, (1, 0))
         speeds[key] = side**3 / min(sample(run, lambda: None) for _ in range(4))
     return speeds[key]

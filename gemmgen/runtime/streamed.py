@@ -1,216 +1,233 @@
 """Products with host operands: panel by panel, with copies beside the arithmetic."""
 
-import threading
 from concurrent.futures import Future, wait
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from pyopencl.array import Array
 
+from gemmgen.choice.selector import Selection
 from gemmgen.driver.errors import failing_as
 from gemmgen.errors import Cause, DeviceError, KernelError
-from gemmgen.problem.formats import FLOAT32
-from gemmgen.recent import Recent
-from gemmgen.runtime.direct import OnDevice
-from gemmgen.runtime.feeder import Absent, Feeder, element_on_device
+from gemmgen.problem.epilogue import OPERANDS
+from gemmgen.problem.formats import Element
+from gemmgen.problem.strides import Ints, Strided
+from gemmgen.runtime.binder import Binder, Placement, Scalars
 from gemmgen.runtime.matrices import Matrices
-from gemmgen.runtime.operands import Operands, device_view, signature
-from gemmgen.runtime.prepared import buffer_of
-from gemmgen.runtime.product import Bound
-from gemmgen.runtime.request import Request
-from gemmgen.runtime.round_trip import RoundTrip
+from gemmgen.runtime.memory import Allowance
+from gemmgen.runtime.operands import Operands, device_layout
+from gemmgen.runtime.placement import place
+from gemmgen.runtime.prepared import buffer_of, is_prepared
+from gemmgen.runtime.setup import Setup
 from gemmgen.transfer import panels
-from gemmgen.transfer.panels import Region, Sizes, Tenant
-from gemmgen.transfer.staging import Staging
+from gemmgen.transfer.channel import Load
+from gemmgen.transfer.chunks import layout_for
+from gemmgen.transfer.panels import HostOperand, Region
+from gemmgen.transfer.staging import Staging, staging_of
 
-_LEAST_MEMORY = 2**10  # A failure with panels this small is not about their size.
+_OUT = OPERANDS.index("c")
+
+
+class Work(NamedTuple):
+    result: Any
+    is_new: bool  # The caller gave no `out`, so a failure can spoil nothing of theirs.
+    matrices: Matrices
+    untouched: list[Region]  # Of the result.
+
+
+class UnfinishedError(KernelError):
+    """A failure after which smaller panels can finish `work`."""
+
+    work: Work
+
+
+class _PanelShape(NamedTuple):
+    """What the panels of one shape share."""
+
+    binder: Binder
+    extents: list[tuple[int, int] | None]  # Of the parts that are device arrays.
+    # For each host part: its position, which of its values travel, and how they arrive.
+    travellers: list[tuple[int, Any, Strided]]
 
 
 class Streamed:
-    def __init__(self, request: Request, operands: Operands) -> None:
-        self._request = request
-        self._lock = threading.RLock()
-        self._on_host = operands.result_on_host
-        self._memory = request.memory
-        self._allocation = request.session.device.limits.allocation_bytes
-        self._runners: Recent[object, OnDevice] = Recent(32)
-        shaped = Matrices.of(operands, self._placeholder())
-        self._whole = shaped.sizes
-        self._tenants = self._tenants_of(shaped)
-        self._round_trip: RoundTrip | None = None
-        self._panel = self._choose_panel()
+    retries_launches = True  # The caller's memory changes only once a panel is complete.
 
-    def bind(self, operands: Operands, alpha: Any, beta: Any) -> Bound:
-        """The kernels for the first panel, found without moving any data."""
-        shaped = Matrices.of(operands, self._placeholder())
-        while True:
-            parts = self._feeder(shaped, None).outline(
-                tuple(slice(0, size) for size in self._panel)
-            )
-            runner = self._runner(parts, last=self._panel[-1] >= self._whole[-1])
-            try:
-                return runner.bind(parts, alpha, beta)
-            except KernelError as error:
-                if error.cause != Cause.MEMORY:
-                    raise
-                with self._lock:
-                    self._shrink(error)
-
-    def run(self, a: Any, b: Any, out: Any, alpha: Any, beta: Any, bias: Any) -> Any:
-        operands = Operands(a, b, out, bias)
-        result = self._request.new_result(self._on_host) if out is None else out
-        shaped = Matrices.of(operands, result)
-        with self._lock:
-            self._run(shaped, alpha, beta, out is None)
-        return result
-
-    def _run(self, shaped: Matrices, alpha: Any, beta: Any, new_result: bool) -> None:
-        todo = [tuple(slice(0, size) for size in self._whole[:-1])]
-        while todo:
-            try:
-                with self._request.work_queue.staging() as staging:
-                    staging.trim(self._memory)
-                    if not self._in_one_trip(staging, shaped, alpha, beta, new_result):
-                        shaped = self._safe_from_overwriting(shaped)
-                        self._attempt(staging, shaped, todo, alpha, beta)
-                    staging.trim()
-                return
-            except KernelError as error:
-                failure = error.with_traceback(None)
-            self._request.session.host_queue.renew()
-            self._shrink(failure)
-
-    def _in_one_trip(
-        self, staging: Staging, shaped: Matrices, alpha: Any, beta: Any, new_result: bool
-    ) -> bool:
-        """False if the product is still to be made."""
-        if self._panel != self._whole:
-            return False
-        if not self._round_trip:
-            if not RoundTrip.suits(shaped.operands):
-                return False
-            outline = self._feeder(shaped, None).outline(
-                tuple(slice(0, size) for size in self._whole)
-            )
-            runner = self._runner(outline, last=True)
-            self._round_trip = RoundTrip(self._request, shaped.operands, outline, runner)
-        self._round_trip.run(staging, shaped.operands, alpha, beta, new_result)
-        return True
-
-    def _attempt(
-        self, staging: Staging, shaped: Matrices, todo: list[Region], alpha: Any, beta: Any
+    def __init__(
+        self, setup: Setup, operands: Operands, result: Strided, allowance: Allowance
     ) -> None:
-        """After a KernelError, `todo` holds the regions of the result that are still untouched."""
-        regions = [part for region in todo for part in panels.regions(region, self._panel[:-1])]
-        outcomes: list[Future[None] | None] = []
-        feeder = self._feeder(shaped, staging)
-        failure = None
-        try:
-            with failing_as(Cause.LAUNCH):
-                for region in regions:
-                    outcomes.append(
-                        self._compute(staging, feeder, region, alpha, beta, len(regions) > 1)
-                    )
-        except KernelError as error:
-            failure = error.with_traceback(None)
-        finally:
-            wait([outcome for outcome in outcomes if outcome])
-        left = regions[len(outcomes) :]
-        for region, outcome in zip(regions, outcomes, strict=False):
-            if outcome and (late := outcome.exception()):
-                if not isinstance(late, KernelError):
-                    raise late
-                failure = late
-                left.append(region)
-        todo[:] = left
-        if failure:
-            raise failure
+        self._setup, self._result, self._total = setup, result, allowance.total
+        blank = np.broadcast_to(np.zeros((), result.element.dtype), result.shape)
+        matrices = Matrices.of(operands, blank)
+        self._whole = whole = matrices.sizes
+        self._axes = [
+            matrices.axes(i) if x is not None else () for i, x in enumerate(matrices.operands)
+        ]
+        hosts = [
+            HostOperand(
+                self._axes[i], self._element(i, False).size, self._element(i, True).size, share
+            )
+            for i, (x, share) in enumerate(
+                zip(matrices.operands, setup.workspace_shares, strict=True)
+            )
+            if (setup.result_on_host if i == _OUT else isinstance(x, np.ndarray))
+        ]
+        allocation = setup.session.device.limits.allocation_bytes
+        self._panel = panels.choose_panel(
+            whole, hosts, allowance.total, allocation, setup.result_on_host
+        )
+        self.operand_bytes = panels.held_bytes(hosts, self._panel, whole)
+        self._room = max(min(allowance.workspace, setup.allowance.total - self.operand_bytes), 1)
+        steps = (
+            panels.regions((slice(0, whole[-1]),), self._panel[-1:])
+            if whole[-1]
+            else [(slice(0, 0),)]
+        )
+        self._steps = list(steps)
+        self._regions = list(
+            panels.regions(tuple(slice(0, x) for x in whole[:-1]), self._panel[:-1])
+        )
+        self._shapes: dict[object, _PanelShape] = {}
 
-    def _compute(
-        self,
-        staging: Staging,
-        feeder: Feeder,
-        region: Region,
-        alpha: Any,
-        beta: Any,
-        more_follow: bool,
+    @property
+    def workspace_bytes(self) -> int:
+        return max((x.binder.workspace_bytes for x in list(self._shapes.values())), default=0)
+
+    def select(self, operands: Operands, scalars: Scalars) -> Selection:
+        """For the first panel, without moving any data."""
+        parts = self._parts(self._work(operands).matrices, self._regions[0], self._steps[0])
+        shape = self._shape_of(parts, last=len(self._steps) == 1)
+        return shape.binder.select(place(parts, shape.extents, self._setup.session), scalars)
+
+    def run(self, operands: Operands, scalars: Scalars) -> Any:
+        return self._multiply(self._work(operands), self._regions, scalars)
+
+    def finish(self, work: Work, scalars: Scalars) -> Any:
+        regions = [x for region in work.untouched for x in panels.regions(region, self._panel[:-1])]
+        return self._multiply(work, regions, scalars)
+
+    def _work(self, operands: Operands) -> Work:
+        out = operands[_OUT]
+        result = self._setup.new_result(self._result, operands[0]) if out is None else out
+        return Work(result, out is None, Matrices.of(operands, result), [])
+
+    def _multiply(self, work: Work, regions: list[Region], scalars: Scalars) -> Any:
+        if len(self._regions) > 1:  # A single region is uploaded before any of the result arrives.
+            work = work._replace(matrices=self._safe_from_overwriting(work.matrices))
+        downloads: list[Future[None] | None] = []
+        try:
+            with (
+                staging_of(self._setup.work_queue, self._total) as staging,
+                failing_as(Cause.LAUNCH),
+            ):
+                try:
+                    for region in regions:
+                        downloads.append(
+                            self._region(staging, work, region, scalars, len(regions) > 1)
+                        )
+                finally:
+                    wait(list(filter(None, downloads)))
+                    errors = [x and x.exception() for x in downloads]
+                    for error in errors:
+                        if error and not isinstance(error, KernelError):
+                            raise error  # Part of its region may have been written.
+                if late := next(filter(None, errors), None):
+                    raise late
+        except KernelError as error:
+            unfinished = UnfinishedError(*error.args)
+        else:
+            return work.result
+        done = [not (x and x.exception()) for x in downloads] + [False] * len(regions)
+        unfinished.work = work._replace(
+            untouched=[x for x, ok in zip(regions, done, strict=False) if not ok]
+        )
+        raise unfinished
+
+    def _region(
+        self, staging: Staging, work: Work, region: Region, scalars: Scalars, overlaps: bool
     ) -> Future[None] | None:
-        """Every step of k for one region. The result's host memory changes only at the end."""
-        k, queue = self._whole[-1], self._request.queue
-        steps = list(panels.regions((slice(0, k),), self._panel[-1:])) if k else [(slice(0, 0),)]
-        out, out_slot = feeder.panel("out", region + steps[0], filled=bool(beta))
-        for step in steps:
-            last = step is steps[-1]
-            (a, a_slot), (b, b_slot) = (feeder.panel(name, region + step) for name in "ab")
-            bias, bias_slot = feeder.panel("bias", region + step) if last else (None, None)
-            runner = self._runner(Operands(a, b, out, bias), last)
-            runner.run(a, b, out, alpha, beta if step is steps[0] else 1, bias)
-            queue.flush()
-            for slot in filter(None, (a_slot, b_slot, bias_slot, out_slot)):
-                slot.last_use = out.events[0]
-        if not out_slot:
+        """Every step of k for one region. With `overlaps`, another thread fetches the result."""
+        setup, (alpha, beta), result = self._setup, scalars, None
+        for step in self._steps:
+            parts = self._parts(work.matrices, region, step)
+            shape = self._shape_of(parts, last=step is self._steps[-1])
+            placed = place(parts, shape.extents, setup.session)
+            buffers, slots, loads = list(placed.buffers), [], []
+            for position, index, layout in shape.travellers:
+                where = [(region + step)[axis] for axis in self._axes[position]]
+                slot, filled = staging.slot_for(position, where, layout.bytes)
+                load = Load(parts[position][index], slot.buffer, layout)
+                if position == _OUT:
+                    result = load, slot
+                if not filled and (beta or position != _OUT):
+                    loads.append(load)
+                buffers[position] = slot.buffer
+                slots.append(slot)
+            staging.up.upload(*loads)
+            call = shape.binder.bind(Placement(buffers, *placed[1:]), (alpha, beta), parts)
+            done = call([event for x in parts if isinstance(x, Array) for event in x.events])
+            for slot in slots:
+                slot.last_use = done
+            setup.work_queue.handle.flush()
+            if isinstance(parts[_OUT], Array):
+                parts[_OUT].events[:] = [done]
+            beta = 1
+        if not result:
             return None
-        download = feeder.download_of(region + steps[0], out_slot, out.events[0])
-        if more_follow and self._request.session.device.limits.opencl > (1, 0):
-            out_slot.download = staging.downloader.start(download)
-            return out_slot.download
+        download = partial(staging.read_back, result[0], done, work.is_new)
+        if overlaps and setup.session.device.limits.opencl > (1, 0):
+            result[1].download = staging.downloader.start(download)
+            return result[1].download
         download()
+        for slot in slots:
+            slot.last_use = None
         return None
 
-    def _shrink(self, failure: KernelError) -> None:
-        held = panels.held_bytes(self._tenants, self._panel, self._whole)
-        # Some drivers say "out of resources" at the launch when they mean memory.
-        if failure.cause not in (Cause.MEMORY, Cause.LAUNCH) or held < _LEAST_MEMORY:
-            raise failure
-        self._request.session.release_memory()
-        self._memory = held // 2
-        self._round_trip = None
-        self._runners.clear()
-        self._panel = self._choose_panel()
+    def _parts(self, matrices: Matrices, region: Region, step: Region) -> Operands:
+        parts = matrices.operands if self._panel == self._whole else matrices.parts(region + step)
+        # The epilogue's vectors apply once, after the last step of k.
+        return parts if step is self._steps[-1] else (*parts[:3], *[None] * (len(parts) - 3))
 
-    def _choose_panel(self) -> Sizes:
-        whole, memory = self._whole, self._memory
-        panel = panels.choose_panel(whole, self._tenants, memory, self._allocation, self._on_host)
-        self._room = max(self._request.memory - panels.held_bytes(self._tenants, panel, whole), 1)
-        return panel
-
-    def _runner(self, parts: Operands, last: bool) -> OnDevice:
-        key = *map(signature, parts), last
-        return self._runners.get(key) or self._runners.put(
-            key, OnDevice(self._request.for_panel(parts.out, last, self._room), parts)
+    def _shape_of(self, parts: Operands, last: bool) -> _PanelShape:
+        key = last, *[x is not None and x.shape for x in parts]
+        if known := self._shapes.get(key):
+            return known
+        layouts: list[Strided | None] = [
+            device_layout(x) if isinstance(x, Array) else None for x in parts
+        ]
+        extents, travellers = [x and x.extent for x in layouts], []
+        for position, part in enumerate(parts):
+            if isinstance(part, np.ndarray):
+                # What a broadcast repeats travels only once.
+                index = tuple(
+                    slice(None if x or position == _OUT else 1) for x in part.strides[:-2]
+                )
+                stored = layout_for(part[index], self._element(position, len(self._steps) > 1))
+                sizes = zip(part.shape, stored.shape, stored.strides, strict=True)
+                strides: Ints = tuple(stride if size == kept else 0 for size, kept, stride in sizes)
+                layouts[position] = Strided(stored.element, part.shape, strides)
+                travellers.append((position, index, stored))
+        setup = self._setup
+        weights = (
+            setup.weights if setup.weights and is_prepared(parts[setup.weights == "b"]) else None
         )
+        binder = Binder(
+            setup, layouts, setup.options.activation if last else None, weights, self._room
+        )
+        return self._shapes.setdefault(key, _PanelShape(binder, extents, travellers))
 
-    def _safe_from_overwriting(self, shaped: Matrices) -> Matrices:
-        """One panel is uploaded before any of the result arrives. With more, inputs are copied."""
-        if self._panel[:-1] == self._whole[:-1]:
-            return shaped
-        a, b, out, bias = shaped.operands
-        if self._on_host:
-            return shaped.without_overlap()
-        if any(isinstance(x, Array) and buffer_of(x) == buffer_of(out) for x in (a, b, bias)):
+    def _element(self, position: int, k_is_cut: bool) -> Element:
+        """On the device. Sums that wait for the next panel of k keep their full precision."""
+        element = self._setup.element
+        if position == _OUT and not k_is_cut:
+            return self._setup.result
+        return element if position < _OUT else element.accumulator
+
+    def _safe_from_overwriting(self, matrices: Matrices) -> Matrices:
+        if self._setup.result_on_host:
+            return matrices.without_overlap()
+        buffers = [buffer_of(x) for x in matrices.operands if isinstance(x, Array)]
+        if buffers.count(buffer_of(matrices.operands[_OUT])) > 1:
             raise DeviceError("this product needs panels, so out must not share an input's buffer")
-        return shaped
-
-    def _tenants_of(self, shaped: Matrices) -> list[Tenant]:
-        request = self._request
-        splits = request.element.real == FLOAT32 and request.options.precision != "fma"
-        copies = 1.5 if splits and request.session.device.limits.nvidia_sm else 0.125
-        workspace = {"a": copies, "b": copies}
-        if request.element.is_complex:
-            workspace = {"a": copies + 1, "b": copies + 1, "out": 2.125}
-        tenants = []
-        for name, x in zip(Operands._fields, shaped.operands, strict=True):
-            if isinstance(x, np.ndarray):
-                size = element_on_device(request, name, k_is_cut=False).size
-                wide = element_on_device(request, name, k_is_cut=True).size
-                tenants.append(Tenant(shaped.axes(name), size, wide, workspace.get(name, 0)))
-        return tenants
-
-    def _feeder(self, shaped: Matrices, staging: Staging | None) -> Feeder:
-        return Feeder(self._request, shaped, self._panel[-1] < self._whole[-1], staging)
-
-    def _placeholder(self) -> Any:
-        request = self._request
-        if self._on_host:
-            return np.broadcast_to(np.zeros((), request.result.dtype), request.shape)
-        return device_view(request.queue, request.dense_result, Absent(request.dense_result))
+        return matrices

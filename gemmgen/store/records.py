@@ -10,7 +10,7 @@ from typing import Any
 from gemmgen.codegen.profile import Profile
 from gemmgen.device.identity import Identity
 from gemmgen.device.limits import Learned, Limits
-from gemmgen.problem.formats import float_element
+from gemmgen.problem.formats import Format, float_element
 from gemmgen.problem.shapes import Problem, Shape
 
 Row = Mapping[str, Any]
@@ -19,6 +19,7 @@ PASSED = "ok"
 REFUSED = "refused"
 # What parsing a damaged row can raise; gemmgen's own errors for bad values are among them.
 ROW_ERRORS = (ValueError, TypeError, KeyError, RecursionError)
+_FORMAT_COLUMNS = ("a_format", "b_format", "c_format")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +60,7 @@ def target_columns(problem: Problem, family: str) -> dict[str, Any]:
         "layout": problem.layout,
         **asdict(problem.shape),
         "family": family,
+        **dict(zip(_FORMAT_COLUMNS, map(str, problem.formats), strict=True)),
     }
 
 
@@ -108,19 +110,23 @@ def parse_identity(row: Row) -> Identity:
 
 def parse_problem(row: Row) -> Problem:
     shape = Shape(row["m"], row["n"], row["k"], row["batch"])
-    return Problem(shape, _element(str(row["dtype"])), row["layout"], row["precision"])
+    formats = tuple(Format.parse(row[column]) for column in _FORMAT_COLUMNS)
+    return Problem(shape, _element(str(row["dtype"])), row["layout"], row["precision"], formats)
 
 
 @lru_cache(maxsize=256)
 def parse_limits(text: str) -> Limits:
-    values = dict(json.loads(text))
+    """A newer gemmgen may have written limits that this one does not know, and so ignores."""
+    known = {spec.name: spec.type for spec in fields(Limits)}
+    values = {name: x for name, x in dict(json.loads(text)).items() if name in known}
     for name in ("compute_units", "work_items", "vector_width"):
         _whole(values[name], least=1)
     for name in ("opencl", "work_item_sizes"):
         values[name] = tuple(map(_whole, values[name]))
-    for name in ("local_bytes", "private_bytes", "global_bytes", "allocation_bytes", "nvidia_sm"):
-        _whole(values[name])
-    values["kind"] = str(values["kind"])
+    for name, value in values.items():
+        values[name] = (
+            _whole(value) if known[name] is int else str(value) if known[name] is str else value
+        )
     return Limits(**values)
 
 

@@ -51,3 +51,14 @@ def _create(db: Database) -> None:
         not_null=target | result,
         foreign_keys=owner,
     )
+
+
+@migrations(name="002_formats")
+def _key_by_formats(db: Database) -> None:
+    """Each operand's format joins the key. Until now, all three had the row's dtype."""
+    formats = ["a_format", "b_format", "c_format"]
+    for table in map(db.table, ("trials", "winners")):
+        for column in formats:
+            table.add_column(column, str, not_null_default="")
+        db.execute(f"UPDATE {table.name} SET {', '.join(f'{x} = dtype' for x in formats)}")
+    db.table("winners").transform(pk=(*db.table("winners").pks, *formats))

@@ -8,12 +8,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from gemmgen.codegen import GENERATOR_VERSION
 from gemmgen.codegen.profile import Profile
 from gemmgen.device.identity import Identity
 from gemmgen.device.limits import Learned, Limits
 from gemmgen.device.record import Device
 from gemmgen.errors import DatabaseError
-from gemmgen.families import GENERATOR_VERSION
 from gemmgen.problem.shapes import Problem
 from gemmgen.store import reader
 from gemmgen.store.files import explaining, open_for_writing, transaction

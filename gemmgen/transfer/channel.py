@@ -10,12 +10,12 @@ import numpy as np
 import pyopencl as cl
 
 from gemmgen.arithmetic import ceil_div
-from gemmgen.device.limits import KIB, Limits
+from gemmgen.device.architectures import KIB
+from gemmgen.device.limits import Limits
 from gemmgen.driver.errors import await_success
-from gemmgen.problem.strides import Strided
-from gemmgen.runtime.operands import Host
-from gemmgen.transfer.chunks import Work, chunks_of, plain_bytes, runs
-from gemmgen.transfer.copier import Lane, new_stage
+from gemmgen.problem.strides import Host, Strided
+from gemmgen.transfer.chunks import Chunks, chunks_of, plain_bytes, plain_chunks
+from gemmgen.transfer.copier import Copier, new_stage
 from gemmgen.transfer.threads import Threads
 
 # A chunk stays in a core's cache between its two copies.
@@ -41,22 +41,23 @@ class Channel:
 
     def __init__(self, context: cl.Context, handle: cl.Device, limits: Limits) -> None:
         self._queue = cl.CommandQueue(context, handle)
-        # OpenCL leaves it undefined for two queues to write to one buffer at once, even apart.
-        # NVIDIA's driver allows it, and spins for 0.2 s after threads have shared a queue.
-        self._queues_share_buffers = limits.nvidia_sm and len(context.devices) == 1
+        # Where it is safe, each thread has its own queue: sharing one makes a driver spin.
+        self._queues_share_buffers = (
+            limits.architecture.queues_share_buffers and len(context.devices) == 1
+        )
         self._drivers_queue = self._another_queue()
         # OpenCL 1.0's calls are not thread-safe.
         self._count = min(_MOST_THREADS, os.cpu_count() or 1) if limits.opencl > (1, 0) else 1
         self._threads = Threads(self._count, "gemmgen-copy")
         self._pins = limits.kind != "cpu"
-        self._spare: list[Lane] = []
+        self._spare: list[Copier] = []
 
     def upload(self, *loads: Load) -> None:
         plain, total = [], 0
         for host, buffer, layout in loads:
             data = plain_bytes(host, layout)
             if data is None or not 0 < data.size < _MOST_SHARED_BYTES:
-                self._move(Lane.send, host, buffer, layout)
+                self._move(Copier.send, host, buffer, layout)
             else:
                 plain.append((data, buffer))
                 total += data.size
@@ -71,18 +72,18 @@ class Channel:
         data = plain_bytes(host, layout)
         if data is None or not 0 < data.size < _MOST_SHARED_BYTES:
             await_success(ready)
-            self._move(Lane.fetch, host, buffer, layout)
+            self._move(Copier.fetch, host, buffer, layout)
         elif data.size < _CHUNK_BYTES:
             await_success(ready)
             cl.enqueue_copy(self._queue, data, buffer)
         else:
-            # The driver's thread wakes while the kernel runs.
+            # The driver's thread wakes while the kernel plain_chunks.
             copied = self._leave_to_driver(data[: data.size // 2], buffer, [ready])
-            ours = runs(data.size // 2, data.size, _CHUNK_BYTES // 2)
+            ours = plain_chunks(data.size // 2, data.size, _CHUNK_BYTES // 2)
             try:
-                with self._lane() as lane:
+                with self._copier() as copier:
                     await_success(ready)
-                    lane.fetch(data, buffer, data.dtype, ours)
+                    copier.fetch(data, buffer, data.dtype, ours)
             finally:
                 copied.wait()
 
@@ -95,12 +96,12 @@ class Channel:
     def _share_with_driver(self, plain: list[tuple[Host, Any]], theirs: int) -> None:
         """It uploads the first `theirs` bytes, and we the rest."""
         copies = []
-        with self._lane() as lane:
+        with self._copier() as copier:
             for data, buffer in plain:
                 if theirs:
                     copies.append(self._leave_to_driver(buffer, data[:theirs]))
-                if ours := runs(theirs, data.size, _CHUNK_BYTES):
-                    lane.send(data, buffer, data.dtype, ours)
+                if ours := plain_chunks(theirs, data.size, _CHUNK_BYTES):
+                    copier.send(data, buffer, data.dtype, ours)
                 theirs = max(theirs - data.size, 0)
         for copied in copies:
             copied.wait()
@@ -116,14 +117,14 @@ class Channel:
         return cl.CommandQueue(own.context, own.device) if self._queues_share_buffers else own
 
     @contextmanager
-    def _lane(self) -> Iterator[Lane]:
+    def _copier(self) -> Iterator[Copier]:
         try:
-            lane = self._spare.pop()
+            copier = self._spare.pop()
         except IndexError:
             queue = self._another_queue()
-            lane = Lane(queue, [new_stage(queue, _CHUNK_BYTES, self._pins) for _ in range(2)])
-        yield lane
-        self._spare.append(lane)  # Not after a failure: a copy may still be under way.
+            copier = Copier(queue, [new_stage(queue, _CHUNK_BYTES, self._pins) for _ in range(2)])
+        yield copier
+        self._spare.append(copier)  # Not after a failure: a copy may still be under way.
 
     def _move(self, mover: Callable[..., None], host: Host, buffer: Any, layout: Strided) -> None:
         if not host.size:
@@ -133,12 +134,12 @@ class Channel:
         size = layout.bytes
         chunks = chunks_of(layout, _CHUNK_BYTES // (1 if size >= 2 * _BYTES_A_THREAD else 2))
 
-        def move(work: Work) -> None:
+        def move(work: Chunks) -> None:
             if size < _LEAST_PINNED_BYTES:
-                unpinned = Lane(self._queue, [np.empty(size, np.uint8)])
+                unpinned = Copier(self._queue, [np.empty(size, np.uint8)])
                 return mover(unpinned, host, buffer, layout.element.dtype, work)
-            with self._lane() as lane:
-                mover(lane, host, buffer, layout.element.dtype, work)
+            with self._copier() as copier:
+                mover(copier, host, buffer, layout.element.dtype, work)
 
         threads = min(self._count, size // _BYTES_A_THREAD, len(chunks))
         if threads < 2:

@@ -7,10 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gemmgen.arithmetic import round_up
-from gemmgen.codegen.gemm import ALIGNMENT
 from gemmgen.problem.formats import Element
-from gemmgen.problem.strides import Strided
-from gemmgen.runtime.operands import Host
+from gemmgen.problem.strides import ALIGNMENT, Host, Strided
 
 
 class Chunk(NamedTuple):
@@ -21,7 +19,7 @@ class Chunk(NamedTuple):
     size: int
 
 
-Work = Sequence[Chunk]
+Chunks = Sequence[Chunk]
 
 
 def layout_for(host: Host, element: Element) -> Strided:
@@ -40,14 +38,14 @@ def plain_bytes(host: Host, layout: Strided) -> Host | None:
 
 
 @lru_cache(maxsize=256)
-def runs(start: int, stop: int, most: int) -> Work:
+def plain_chunks(start: int, stop: int, most: int) -> Chunks:
     """Chunks of plain bytes."""
     sizes = ((at, min(most, stop - at)) for at in range(start, stop, most))
     return [Chunk((slice(at, at + size),), (size,), (1,), at, size) for at, size in sizes]
 
 
 @lru_cache(maxsize=64)
-def chunks_of(layout: Strided, most: int) -> Work:
+def chunks_of(layout: Strided, most: int) -> Chunks:
     size = layout.element.size
     # A chunk is a range along the first axis whose steps fit.
     axis = next(i for i, stride in enumerate(layout.strides) if stride * size <= most)
@@ -59,11 +57,9 @@ def chunks_of(layout: Strided, most: int) -> Work:
             start = sum(
                 i * stride for i, stride in zip((*outer, first), layout.strides, strict=False)
             )
-            span = Strided(layout.element, shape, strides).span
+            span = Strided(layout.element, shape, strides).bytes
             where = (*outer, slice(first, first + count))
-            chunks.append(
-                Chunk(where, shape, tuple(size * s for s in strides), size * start, size * span)
-            )
+            chunks.append(Chunk(where, shape, tuple(size * s for s in strides), size * start, span))
     return chunks
 
 

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyopencl as cl
 
-from gemmgen.runtime.operands import Host
-from gemmgen.transfer.chunks import Work
+from gemmgen.problem.strides import Host
+from gemmgen.transfer.chunks import Chunks
 
 
-class Lane(NamedTuple):
+class Copier(NamedTuple):
     queue: cl.CommandQueue
     stages: Sequence[Host]
 
-    def send(self, host: Host, buffer: Any, dtype: Any, work: Work) -> None:
+    def send(self, host: Host, buffer: Any, dtype: Any, work: Chunks) -> None:
         """Fills one stage while the other is on its way."""
         queue, stages = self
         underway: deque[cl.Event] = deque()
@@ -31,7 +31,7 @@ class Lane(NamedTuple):
             queue.flush()
         underway[-1].wait()
 
-    def fetch(self, host: Host, buffer: Any, dtype: Any, work: Work) -> None:
+    def fetch(self, host: Host, buffer: Any, dtype: Any, work: Chunks) -> None:
         """Empties one stage while the other is being filled."""
         queue, stages = self
 

@@ -19,8 +19,8 @@ _OVERLAP_PANELS = 4
 
 
 @dataclass(frozen=True)
-class Tenant:
-    """A host operand, as the device memory that its panels take."""
+class HostOperand:
+    """The device memory that the panels of one NumPy operand take."""
 
     axes: tuple[int, ...]  # Those that it extends along.
     element_bytes: int
@@ -38,23 +38,23 @@ class Tenant:
         return 2 if any(panel[axis] < whole[axis] for axis in self.axes) else 1
 
 
-def held_bytes(tenants: list[Tenant], panel: Sizes, whole: Sizes) -> int:
-    return sum(x.buffers(panel, whole) * x.panel_bytes(panel, whole) for x in tenants)
+def held_bytes(operands: list[HostOperand], panel: Sizes, whole: Sizes) -> int:
+    return sum(x.buffers(panel, whole) * x.panel_bytes(panel, whole) for x in operands)
 
 
 def choose_panel(
-    whole: Sizes, tenants: list[Tenant], memory: int, allocation: int, host_result: bool
+    whole: Sizes, operands: list[HostOperand], memory: int, allocation: int, host_result: bool
 ) -> Sizes:
     """The largest panel that fits. A result on the device leaves k whole."""
     cuts = [1] * len(whole)
     cuttable = range(len(whole) - (not host_result))
     while True:
         panel = _extents(whole, cuts)
-        too_large = [x for x in tenants if x.panel_bytes(panel, whole) > allocation]
-        workspace = sum(x.workspace * x.panel_bytes(panel, whole) for x in tenants)
-        if not too_large and held_bytes(tenants, panel, whole) + workspace <= memory:
+        too_large = [x for x in operands if x.panel_bytes(panel, whole) > allocation]
+        workspace = sum(x.workspace * x.panel_bytes(panel, whole) for x in operands)
+        if not too_large and held_bytes(operands, panel, whole) + workspace <= memory:
             break
-        axes = {axis for x in too_large or tenants for axis in x.axes if panel[axis] > 1}
+        axes = {axis for x in too_large or operands for axis in x.axes if panel[axis] > 1}
         if not (axes := axes.intersection(cuttable)):
             raise DeviceError(
                 f"no part of this product fits in {memory} bytes of device memory, "
@@ -62,12 +62,12 @@ def choose_panel(
             )
         axis = max(sorted(axes), key=lambda axis: _eagerness(axis, panel))
         cuts[axis] += ceil_div(cuts[axis], 4)
-    if host_result and panel == whole and held_bytes(tenants, panel, whole) > _OVERLAP_BYTES:
+    if host_result and panel == whole and held_bytes(operands, panel, whole) > _OVERLAP_BYTES:
         # It fits, but in parts its copies overlap each other and the arithmetic.
         axis = max(range(len(whole) - 1), key=lambda axis: _eagerness(axis, panel))
         cuts[axis] = _OVERLAP_PANELS
         parts = _extents(whole, cuts)
-        return parts if held_bytes(tenants, parts, whole) + workspace <= memory else panel
+        return parts if held_bytes(operands, parts, whole) + workspace <= memory else panel
     return panel
 
 

@@ -1,22 +1,20 @@
 """The device buffers that host operands pass through, kept from call to call."""
 
+from collections.abc import Iterator
 from concurrent.futures import Future, wait
-from dataclasses import dataclass, field
+from contextlib import contextmanager
+from dataclasses import dataclass
 
 import pyopencl as cl
-from pyopencl.array import Array
 
 from gemmgen.device.limits import Limits
-from gemmgen.driver.errors import await_success
-from gemmgen.errors import DeviceError
-from gemmgen.problem.strides import Strided
-from gemmgen.recent import Recent
-from gemmgen.runtime.operands import device_view
+from gemmgen.driver.errors import await_success, failing_as
+from gemmgen.driver.queues import WorkQueue
+from gemmgen.errors import Cause, DeviceError
 from gemmgen.transfer.channel import Channel, Load
 from gemmgen.transfer.threads import Threads
 
 _SHARE_KEPT = 16  # Between calls, no more than this fraction of the device's memory is kept.
-_VIEWS_KEPT = 64
 
 
 @dataclass
@@ -25,14 +23,6 @@ class Slot:
     size: int
     last_use: cl.Event | None = None
     download: Future[None] | None = None
-    _views: Recent[object, Array] = field(default_factory=lambda: Recent(_VIEWS_KEPT))
-
-    def view(self, key: object, queue: cl.CommandQueue, layout: Strided) -> Array:
-        """The same array for the same key, because a call on known arrays is cheaper."""
-        known = self._views.get(key)
-        if known is None:
-            known = self._views.put(key, device_view(queue, layout, self.buffer))
-        return known
 
     def await_idle(self) -> None:
         if self.download:
@@ -50,36 +40,67 @@ class Staging:
         self.down = Channel(context, handle, limits)
         self.downloader = Threads(1, "gemmgen-download")
         self._context = context
-        self._most_kept = limits.global_bytes // _SHARE_KEPT
-        self._slots: dict[tuple[str, int], Slot] = {}
-        self._held = 0
+        self._slots: dict[tuple[int, int], Slot] = {}
+        # For each operand: which of its panels is on the device, and in which of its two slots.
+        self._resident: dict[int, tuple[object, int]] = {}
 
-    def idle_slot(self, name: str, turn: int, size: int) -> Slot:
-        slot = self._slots.pop((name, turn), None)
+    def slot_for(self, operand: int, panel: object, size: int) -> tuple[Slot, bool]:
+        """A slot for one of an operand's panels, and whether the panel is still in it."""
+        last, turn = self._resident.get(operand, (None, 1))
+        if last == panel:
+            return self._slots[operand, turn], True
+        key = operand, 1 - turn
+        slot = self._slots.pop(key, None)
         if slot and (slot.last_use or slot.download):
             slot.await_idle()
         if not slot or slot.size < size:
-            slot = None  # Freed before its successor is allocated.
-            size = max(size, 16)
+            slot, size = None, max(size, 16)  # Freed before its successor is allocated.
             slot = Slot(cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size), size)
-            self._held = size + sum(other.size for other in self._slots.values())
-        self._slots[name, turn] = slot
-        return slot
+        self._slots[key], self._resident[operand] = slot, (panel, key[1])
+        return slot, False
 
-    def read_back(self, load: Load, done: cl.Event) -> None:
-        """If the kernel fails, the host array is untouched."""
+    def read_back(self, load: Load, done: cl.Event, is_new: bool) -> None:
+        """If the kernel fails, a host array that is not new stays untouched."""
+        if is_new:
+            with failing_as(Cause.LAUNCH):
+                return self.down.download(load, done)
         await_success(done)
         try:
             self.down.download(load, done)
         except cl.Error as error:  # Part of it may have arrived, so there is no retry.
             raise DeviceError(f"the result could not be read back: {error}") from None
 
-    def trim(self, most: int | None = None) -> None:
-        if self._held > (self._most_kept if most is None else most):
-            self._slots, self._held = {}, 0
+    def trim(self, most_bytes: int) -> None:
+        self._resident = {}
+        if sum([slot.size for slot in self._slots.values()]) > most_bytes:
+            self._slots = {}
 
     def close(self) -> None:
         """Wait for the copies that are under way: they write to the caller's arrays."""
         self.downloader.shutdown(cancel_futures=True)
         self.up.close()
         self.down.close()
+
+
+@contextmanager
+def staging_of(queue: WorkQueue, most_bytes: int) -> Iterator[Staging]:
+    """For one call at a time. A call that ends in an exception leaves its buffers unused."""
+    with queue.copying:
+        _stop_copies(queue)  # A second interrupt may have cut the last call's wait short.
+        staging = queue.idle_staging or Staging(
+            queue.handle.context, queue.handle.device, queue.limits
+        )
+        queue.busy_staging, queue.idle_staging = staging, None
+        try:
+            staging.trim(most_bytes)
+            yield staging
+            staging.trim(queue.limits.global_bytes // _SHARE_KEPT)
+            queue.idle_staging, queue.busy_staging = staging, None
+        finally:
+            _stop_copies(queue)
+
+
+def _stop_copies(queue: WorkQueue) -> None:
+    if queue.busy_staging:
+        queue.busy_staging.close()
+        queue.busy_staging = None

@@ -2,11 +2,10 @@
 
 import time
 
-from gemmgen.choice.cost import cost
-from gemmgen.choice.defaults import default_profiles
+from gemmgen.choice.cost import modelled_seconds
+from gemmgen.codegen import GENERATOR_VERSION
 from gemmgen.codegen.profile import Profile
 from gemmgen.errors import KernelError
-from gemmgen.families import GENERATOR_VERSION
 from gemmgen.store.records import PASSED, Trial, Winner
 from gemmgen.tuning.progress import Outcome
 from gemmgen.tuning.run import Run
@@ -50,12 +49,12 @@ def choose_unmeasured(run: Run, target: Target, deadline: float) -> Outcome | No
 
 def _ranked(run: Run, target: Target, deadline: float) -> list[Profile]:
     problem, limits = target.problem, run.device.limits
-    defaults = default_profiles(target.family, problem, limits)
+    defaults = run.catalogue.ranked_defaults(problem, target.family.family)
     search = Search(target.family, problem, limits)
     scores: dict[Profile, float] = {}
 
     def score(profile: Profile) -> None:
-        scores[profile] = cost(profile, problem, limits)
+        scores[profile] = modelled_seconds(profile, problem, limits)
         search.tell(profile, scores[profile])
 
     for profile in defaults:

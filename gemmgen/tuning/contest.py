@@ -7,12 +7,12 @@ from concurrent.futures import ALL_COMPLETED, FIRST_COMPLETED, Future, wait
 from contextlib import suppress
 from dataclasses import replace
 
-from gemmgen.choice.cost import cost, ranked_splits
+from gemmgen.choice.cost import modelled_seconds, ranked_splits
+from gemmgen.codegen import GENERATOR_VERSION
 from gemmgen.codegen.profile import Profile
 from gemmgen.codegen.rules import refusals
 from gemmgen.driver import disk_cache
 from gemmgen.errors import Cause, KernelError
-from gemmgen.families import GENERATOR_VERSION, blocked
 from gemmgen.store.records import PASSED, REFUSED, Trial, Winner
 from gemmgen.tuning.field import starting_field
 from gemmgen.tuning.incumbents import Incumbents
@@ -52,7 +52,7 @@ class Contest:
         history = run.writer.trials(run.device, problem, family)
         self._field = field = starting_field(target, run.catalogue, own, history)
         self._seeds = list(field.seeds.items())
-        self._last_resorts = list(blocked.ladder()) if family == "blocked" else []
+        self._last_resorts = list(target.family.last_resorts())
         self._veterans = run.veterans.setdefault(target.kernels, set())
 
         device, limits = run.device, run.catalogue.limits(family)
@@ -96,7 +96,9 @@ class Contest:
             tried.add(profile := untimed[0])
             # A second wait for a kernel that hangs would use up the time for storing a winner.
             hung = profile in self._excused and not self._may_be_slow(profile)
-            if hung or refusals(profile, self._problem, self._run.catalogue.limits(profile.family)):
+            if hung or refusals(
+                profile, self._problem.kind, self._run.catalogue.limits(profile.family)
+            ):
                 self._failed.add(profile)
                 continue
             try:
@@ -116,10 +118,10 @@ class Contest:
         fitted = [
             split
             for veteran in sorted(self._veterans, key=str)
-            if not refusals(veteran, problem, limits)
+            if not refusals(veteran, problem.kind, limits)
             for split in ranked_splits(veteran, problem, limits)[:2]
         ]
-        fitted.sort(key=lambda profile: cost(profile, problem, limits))
+        fitted.sort(key=lambda profile: modelled_seconds(profile, problem, limits))
         stored = [p for p, _ in self._seeds if replace(p, split_k=1) in self._veterans]
         self._time_while_cheap([*stored[:2], *fitted[:_REMATCHES], *stored[2:]])
         for leader in sorted(self._times, key=self._times.__getitem__)[:2]:
@@ -176,7 +178,7 @@ class Contest:
             profile, source = (
                 self._seeds.pop(0) if self._seeds else (self._last_resorts.pop(0), "default")
             )
-            if refusals(profile, self._problem, self._search.limits):
+            if refusals(profile, self._problem.kind, self._search.limits):
                 self._failed.add(profile)
             elif self._is_untried(profile) and self._search.claim(profile):
                 return profile, source

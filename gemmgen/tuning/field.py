@@ -4,9 +4,9 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 from gemmgen.choice.catalogue import Catalogue
-from gemmgen.choice.defaults import default_profiles
 from gemmgen.codegen.profile import Profile
 from gemmgen.errors import Cause
+from gemmgen.problem.formats import TWINS
 from gemmgen.store.records import REFUSED, Trial
 from gemmgen.tuning.targets import Target
 
@@ -28,12 +28,14 @@ def starting_field(
 ) -> Field:
     problem, family = target.problem, target.family.family
     earlier = {x.profile: x.seconds for x in history if x.outcome not in _WORTH_ANOTHER_TRY}
-    defaults = default_profiles(target.family, problem, catalogue.limits(family))
+    defaults = catalogue.ranked_defaults(problem, family)
 
     # Only a time from this run counts, so these are timed even if they have been before.
     leaders = sorted((x for x in earlier if earlier[x]), key=lambda x: earlier[x] or 0)
     always = [*incumbents, *leaders[:_EARLIER_LEADERS], *defaults[:1]]
-    neighbours = list(dict.fromkeys(x.profile for x in catalogue.choices(problem, family)))
+    neighbours = list(
+        dict.fromkeys(x.profile for _, x in catalogue.ranked(problem, family) if x.database)
+    )
     guesses = [*neighbours[:_NEIGHBOURS], *defaults]
     if target.scouts:
         guesses += _frequent_winners(target, catalogue)
@@ -46,10 +48,11 @@ def starting_field(
 
 
 def _frequent_winners(target: Target, catalogue: Catalogue) -> list[Profile]:
+    element = target.problem.element
     wins = Counter(
         replace(winner.profile, split_k=1)
         for winner in catalogue.own_winners()
         if isinstance(winner.profile, target.family)
-        and winner.problem.element.size == target.problem.element.size
+        and winner.problem.element in (element, TWINS.get(element))
     )
     return [profile for profile, _ in wins.most_common(_SCOUTED)]

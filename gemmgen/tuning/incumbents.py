@@ -3,7 +3,6 @@
 from collections.abc import Container
 
 from gemmgen.codegen.profile import FAMILIES, Profile
-from gemmgen.runtime.ladder import Ladder
 from gemmgen.tuning.run import Run
 from gemmgen.tuning.targets import Target
 
@@ -17,7 +16,7 @@ class Incumbents:
         self._family = family = target.family.family
         self._failed = failed
         self._choices = {
-            asked: [choice.profile for choice in Ladder(run.untuned, asked).rungs(problem)]
+            asked: [choice.profile for choice in run.untuned.choices(problem, asked)]
             for asked in (None, family)
         }
         # The first search to store a winner for a problem compares it with the other families.

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from gemmgen.arithmetic import floor_power_of_two, powers_of_two
-from gemmgen.device.limits import KIB, Limits
+from gemmgen.device.architectures import KIB
+from gemmgen.device.limits import Limits
 from gemmgen.errors import Cause, KernelError
 from gemmgen.families.blocked import MOST_USEFUL_ITEMS, Blocked
 

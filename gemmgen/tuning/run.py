@@ -80,7 +80,7 @@ class Run:
 
     @property
     def catalogue(self) -> Catalogue:
-        return Catalogue(self.device, self.writer.path)
+        return Catalogue.read(self.device, self.writer.path)
 
     @property
     def typical_build(self) -> float:
@@ -115,7 +115,9 @@ class Run:
         start = time.monotonic()
         self.call(worker, method, profile, problem, timeout=self.patience)
         self._build_seconds.append(time.monotonic() - start)
-        self._sound_local_bytes = max(self._sound_local_bytes, profile.local_bytes(problem.element))
+        self._sound_local_bytes = max(
+            self._sound_local_bytes, profile.resources(problem.element).local_bytes
+        )
 
     def note_failure(self, error: KernelError) -> None:
         self.failures[error.cause] += 1
@@ -137,7 +139,7 @@ class Run:
             self._tighten(f"work-groups of {items}", work_items=items)
 
     def learn_from(self, worker: Worker, profile: Profile, target: Target, cause: Cause) -> None:
-        suspect = profile.local_bytes(target.problem.element)
+        suspect = profile.resources(target.problem.element).local_bytes
         limit = self.catalogue.limits(profile.family).local_bytes
         telling = isinstance(profile, Blocked) and cause in (Cause.BUILD, Cause.LAUNCH)
         if telling and self._sound_local_bytes < suspect <= limit:

@@ -15,7 +15,7 @@ import optuna
 from optuna.distributions import BaseDistribution, IntDistribution
 from optuna.trial import TrialState
 
-from gemmgen.choice.cost import cost, useful_splits
+from gemmgen.choice.cost import modelled_seconds, useful_splits
 from gemmgen.codegen.profile import Profile
 from gemmgen.codegen.rules import refusals
 from gemmgen.device.limits import Limits
@@ -64,7 +64,7 @@ class Search:
             storage=storage, study_name=name, sampler=self._sampler, load_if_exists=True
         )
         self._on_refusal = on_refusal
-        space = {**family.space(problem, limits), "split_k": useful_splits(problem)}
+        space = {**family.space(problem, limits), "split_k": useful_splits(problem.shape.k)}
         self._choices: dict[str, list[Any]] = {name: list(each) for name, each in space.items()}
         # Optuna sees each field as a position in its list, so that neighbours are alike.
         self._distributions: dict[str, BaseDistribution] = {
@@ -102,7 +102,9 @@ class Search:
     def _note(self, profile: Profile, score: float | None) -> None:
         self.scores[profile] = score
         if score:
-            self._least_cost = min(self._least_cost, cost(profile, self._problem, self.limits))
+            self._least_cost = min(
+                self._least_cost, modelled_seconds(profile, self._problem, self.limits)
+            )
 
     def _announce(self, trial: optuna.Trial, profile: Profile) -> bool:
         """Each tuner writes its claim before it reads the others', so two never both go ahead."""
@@ -146,7 +148,7 @@ class Search:
             profile = self._family(**values).simplified()
             if self._is_promising(profile):
                 return profile if self._announce(trial, profile) else None
-            if reasons := refusals(profile, self._problem, self.limits):
+            if reasons := refusals(profile, self._problem.kind, self.limits):
                 self._on_refusal(profile, str(reasons[0]))
             self._finish(trial, self.scores.get(profile))
         return None
@@ -162,8 +164,9 @@ class Search:
     def _is_promising(self, profile: Profile) -> bool:
         return (
             profile not in self._taken
-            and not refusals(profile, self._problem, self.limits)
-            and cost(profile, self._problem, self.limits) <= _HOPELESS * self._least_cost
+            and not refusals(profile, self._problem.kind, self.limits)
+            and modelled_seconds(profile, self._problem, self.limits)
+            <= _HOPELESS * self._least_cost
         )
 
     def _positions(self, profile: Profile) -> dict[str, int]:

@@ -1,20 +1,23 @@
 """What a tuning run works through."""
 
+import math
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
 
-from gemmgen.choice.defaults import suitable_families
+from gemmgen.choice.catalogue import Catalogue
+from gemmgen.codegen.gemm import CallForm
 from gemmgen.codegen.profile import FAMILIES, Profile
 from gemmgen.device.limits import Limits
 from gemmgen.device.record import Device
 from gemmgen.device.selection import supports
 from gemmgen.errors import DeviceError
+from gemmgen.problem.geometry import as_looked_up
 from gemmgen.problem.shapes import Problem, Shape, require_choice
-from gemmgen.problem.strides import job_of
 
 _THIN = 256
 _MANY = 8
+_MAY_WIN = 1.25  # A family whose best default is modelled as this much slower is not tuned.
 _SCOUT_WEIGHT = 14
 
 
@@ -30,8 +33,9 @@ class Target:
     @property
     def kernels(self) -> Hashable:
         """Equal for targets on which the same builds can be timed."""
-        job = job_of(self.problem, self.device_kind)
-        return job.a.form, job.b.form, job.c.form, job.precision, self.family
+        form = CallForm.dense(self.problem, needs_alignment=self.device_kind != "cpu")
+        aligned = tuple(map(bool, form.alignments))
+        return form.element, form.arrangement.orders, aligned, form.precision, self.family
 
     def __str__(self) -> str:
         return f"{self.problem} {self.family.family}"
@@ -54,12 +58,14 @@ def default_shapes(limits: Limits) -> list[tuple[Shape, str]]:
 def targets_for(device: Device, problems: Iterable[Problem], family: str | None) -> list[Target]:
     if family is not None:
         require_choice("family", family, FAMILIES)
-    targets, kind = [], device.limits.kind
+    targets, kind, untuned = [], device.limits.kind, Catalogue(device, [])
     for asked in problems:
         require_fit(device, asked)
         # As `matmul` will look it up: a single column is multiplied as a single row, and so on.
-        problem = job_of(asked, kind).problem
-        suitable = [FAMILIES[family]] if family else suitable_families(problem, device.limits)
+        problem = as_looked_up(asked)
+        suitable = [FAMILIES[family]] if family else _likely_families(untuned, problem)
+        if not untuned.table(problem.kind, family).first(problem.shape.sizes):
+            raise untuned.nothing_valid(problem.kind, family)
         first, *rest = suitable
         # A family that needs large blocks may lose a thin product to the next one.
         thin = min(problem.shape.m, problem.shape.n) <= _THIN and problem.element.size == 2
@@ -68,6 +74,19 @@ def targets_for(device: Device, problems: Iterable[Problem], family: str | None)
         targets.append(Target(problem, first, kind, reserves=reserves))
         targets += [Target(problem, other, kind, weight=0.6) for other in others]
     return _with_scouts(list(dict.fromkeys(targets)))
+
+
+def _likely_families(untuned: Catalogue, problem: Problem) -> list[type[Profile]]:
+    """Those with matrix instructions that may win, then the portable ones; each by speed."""
+    times: dict[type[Profile], float] = {}
+    for seconds, choice in untuned.ranked(problem):
+        times.setdefault(type(choice.unsplit), seconds)
+    portable = [
+        x for x in FAMILIES.values() if x.portable and x.suits(problem.kind, untuned.device.limits)
+    ]
+    portable.sort(key=lambda family: times.get(family, math.inf))
+    most = _MAY_WIN * times.get(portable[0], math.inf)
+    return [*(x for x in times if not x.portable and times[x] < most), *portable]
 
 
 def _with_scouts(targets: list[Target]) -> list[Target]:

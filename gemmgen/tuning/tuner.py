@@ -5,14 +5,11 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
-from gemmgen.choice.catalogue import Catalogue
-from gemmgen.choice.defaults import default_profiles
 from gemmgen.device.record import Device
 from gemmgen.device.selection import strongest
 from gemmgen.errors import TuningError
 from gemmgen.problem.shapes import Problem
-from gemmgen.runtime.api import forget_plans
-from gemmgen.runtime.ladder import Ladder
+from gemmgen.runtime.api import forget_calls
 from gemmgen.store.files import PathSpec, file_to_write
 from gemmgen.tuning.absent import choose_unmeasured
 from gemmgen.tuning.budget import Budget
@@ -35,9 +32,6 @@ def tune_device(
     if len(problems) > (most := budget.most_problems):
         progress.notice(f"The budget is too short for more than the first {most:,} problems.")
     targets = targets_for(device, problems[:most], family)
-    for target in targets:
-        if not default_profiles(target.family, target.problem, device.limits):
-            Ladder(Catalogue(device, None), target.family.family).first(target.problem)
     runner = device if device.attached else strongest(problems[0].element)
     if not device.attached:
         progress.notice(
@@ -54,7 +48,7 @@ def tune_device(
                 run.learn_work_items()
             outcomes = _work_through(run, targets)
     finally:
-        forget_plans()
+        forget_calls()
     if not outcomes:
         counts = ", ".join(f"{count} {cause}" for cause, count in run.failures.most_common())
         example = f"\nOne of them: {run.last_failure}" if run.last_failure else ""

@@ -5,8 +5,9 @@ import pyopencl as cl
 
 from gemmgen.driver.errors import failing_as
 from gemmgen.errors import Cause, KernelError
+from gemmgen.problem.geometry import dense_layouts
 from gemmgen.problem.shapes import Problem
-from gemmgen.problem.strides import Strided, operands_of
+from gemmgen.problem.strides import Strided
 from gemmgen.verify import reference
 
 # Operands repeat this many random values. A prime, so that no two nearby rows are alike.
@@ -22,7 +23,7 @@ class Workload:
         margin = _NUMPY_ALIGNMENT * on_cpu
         self.offset = margin // problem.element.size
         self._queue = queue
-        self._a, self._b, self._c = operands_of(problem)
+        self._a, self._b, self._c = dense_layouts(problem)
         rng = np.random.default_rng(0)
         self._values = rng.standard_normal((2, _PERIOD), np.float32).astype(problem.element.dtype)
         with failing_as(Cause.MEMORY):

@@ -4,25 +4,25 @@ import threading
 import warnings
 from collections.abc import Callable
 from functools import partial
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyopencl as cl
 
-from gemmgen.codegen.gemm import Job
 from gemmgen.codegen.profile import Profile
 from gemmgen.codegen.schedule import Schedule
-from gemmgen.codegen.scheduling import HELPER_ITEMS, make_schedule, widened_if_needed
+from gemmgen.codegen.scheduling import PASS_ITEMS, Recipe, make_schedule
 from gemmgen.device.discovery import record_of
-from gemmgen.device.limits import Limits
 from gemmgen.driver import disk_cache
-from gemmgen.driver.built_schedule import Executable
+from gemmgen.driver.built_schedule import BuiltSchedule
 from gemmgen.driver.programs import Programs
+from gemmgen.driver.session import Session
 from gemmgen.errors import Cause, DeviceError, KernelError, KernelWarning
 from gemmgen.verify.isolation import Check, crash_of
 from gemmgen.verify.verdicts import Verdict
 from gemmgen.verify.verification import verify
 
-_HELPER_LADDER = (HELPER_ITEMS, 32, 1)
+_PASS_ITEMS = (PASS_ITEMS, 32, 1)
 # After more deaths than this during a check, another process finds out whether it is the cause.
 _DEATHS_FORGIVEN = 1
 
@@ -50,31 +50,17 @@ class Gates:
                 stacklevel=2,
             )
 
-    def admit(
-        self, profile: Profile, job: Job, limits: Limits, fallback: Profile | None = None
-    ) -> Executable:
-        """`job` on `profile`, with the widest helper kernels that work. Raises KernelError."""
-        job = widened_if_needed(
-            job, make_schedule(profile, job, limits, fallback=fallback), profile, fallback
-        )
-        for items in _HELPER_LADDER:
-            schedule = make_schedule(profile, job, limits, items, fallback)
-            small = partial(
-                make_schedule,
-                profile,
-                limits=limits,
-                helper_items=items,
-                fallback=fallback,
-                probing=True,
-            )
+    def admit(self, recipe: Recipe, schedule: Schedule) -> BuiltSchedule:
+        """With the widest passes that work. Raises KernelError."""
+        for items in _PASS_ITEMS:
+            schedule = schedule if items == PASS_ITEMS else make_schedule(recipe, items)
             try:
-                check = partial(verify, profile=profile, job=job, schedule_of=small)
-                self._require_pass(schedule, check)
+                self._require_pass(schedule, partial(verify, recipe=recipe, pass_items=items))
                 break
             except KernelError as error:
-                if items == _HELPER_LADDER[-1] or not _helpers_may_be_at_fault(schedule, error):
+                if items == _PASS_ITEMS[-1] or not _passes_may_be_at_fault(schedule, error):
                     raise
-        return Executable(self._programs, schedule, job)
+        return BuiltSchedule(self._programs, schedule)
 
     def remember(self, schedule: Schedule, failure: KernelError | None = None) -> None:
         for kernel in schedule.kernels:
@@ -158,6 +144,13 @@ class IsolatedGates(Gates):
         return failure
 
 
+_gates: WeakKeyDictionary[Session, Gates] = WeakKeyDictionary()
+
+
+def gates_of(session: Session) -> Gates:
+    return _gates.setdefault(session, Gates(session.context, session.handle, session.programs))
+
+
 def outcome_of(check: Callable[[], None]) -> KernelError | None:
     try:
         check()
@@ -168,8 +161,8 @@ def outcome_of(check: Callable[[], None]) -> KernelError | None:
     return None
 
 
-def _helpers_may_be_at_fault(schedule: Schedule, error: KernelError) -> bool:
-    helpers = {launch.kernel.name for launch in schedule.all_launches if launch.helper}
+def _passes_may_be_at_fault(schedule: Schedule, error: KernelError) -> bool:
+    passes = {launch.kernel.name for launch in schedule.all_launches if launch.any_size}
     return error.cause not in (Cause.BUILD, Cause.MEMORY) and bool(
-        error.kernel in helpers if error.kernel else helpers
+        error.kernel in passes if error.kernel else passes
     )

@@ -1,120 +1,113 @@
-"""Small, awkward products that need the same kernels as a given job."""
+"""Small, awkward products that run a schedule's very kernels."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from gemmgen.arithmetic import round_up
-from gemmgen.codegen.gemm import ALIGNMENT, Job, Matrix
-from gemmgen.codegen.profile import Profile
+from gemmgen.codegen.gemm import Form
+from gemmgen.codegen.scheduling import Parts, Recipe
 from gemmgen.problem.formats import FLOATS
+from gemmgen.problem.strides import ALIGNMENT, Host, Ints
 
 _GUARD_ELEMENTS = 64
 _LONGEST_SIDE = 1201
 _LONGEST_K = 2399
 
 
-@dataclass(frozen=True)
-class Storage:
-    """A matrix inside poisoned memory, which a kernel must neither use nor change."""
+class Storage(NamedTuple):
+    """A stack of matrices inside poisoned memory, which a kernel must neither use nor change."""
 
-    memory: NDArray[Any]
+    memory: Host
     offset: int
-    matrix: Matrix
-    shape: tuple[int, ...]
+    shape: Ints
+    strides: Ints
 
-    def view(self, memory: NDArray[Any] | None = None) -> NDArray[Any]:
+    def view(self, memory: Host | None = None) -> Host:
         memory = self.memory if memory is None else memory
-        matrix, size = self.matrix, memory.itemsize
-        strides = (*matrix.batch_strides, matrix.row_stride, matrix.column_stride)
-        raw = memory.view(np.uint8)
-        return np.ndarray(
-            self.shape, memory.dtype, raw, self.offset * size, [stride * size for stride in strides]
-        )
+        size, raw = memory.itemsize, memory.view(np.uint8)
+        strides = [stride * size for stride in self.strides]
+        return np.ndarray(self.shape, memory.dtype, raw, self.offset * size, strides)
 
 
-@dataclass(frozen=True)
-class Probe:
-    job: Job
+class Probe(NamedTuple):
+    sizes: Ints  # The values of the schedule's symbols, which start with m, n and k.
     storage: dict[str, Storage]  # By buffer.
     exact: bool  # The values are small integers, so no sum is rounded.
 
 
-def probes(profile: Profile, job: Job, with_infinity: bool) -> list[Probe]:
-    block_m, block_n = profile.block
-    step = profile.k_step(job.element.real)
-    every_stage_twice = (2 * profile.pipeline_depth + 1) * step * min(profile.split_k, 3)
+def probes(recipe: Recipe, with_infinity: bool) -> list[Probe]:
+    resources = recipe.profile.resources(recipe.form.element.real)
+    (block_m, block_n), step = resources.block, resources.k_step
+    few, many = (1, 1) if recipe.parts == Parts.NONE else (3, 11)
+    every_stage_twice = (2 * resources.stages + 1) * step * few
     cases = [
-        ((2 * block_m + 3, block_n + block_n // 2 + 1, every_stage_twice + 3), 1, "integers"),
-        ((9 * block_m + 1, block_n + 2, max(step - 1, 1)), 1, "integers"),
+        ((2 * block_m + 3, block_n + block_n // 2 + 1, every_stage_twice + 3), 1, few, "integers"),
+        ((9 * block_m + 1, block_n + 2, max(step - 1, 1)), 1, few, "integers"),
         # Edges that cut no vector.
-        ((block_m + block_m // 2, block_n + block_n // 2, 3 * step), 1, "integers"),
-        ((min(max(block_m - 1, 1), 37), 2 * block_n + 5, 2 * step + 1), 2, "normal"),
+        (
+            (block_m + block_m // 2, block_n + block_n // 2, max(many, 3) * step),
+            1,
+            many,
+            "integers",
+        ),
+        ((min(max(block_m - 1, 1), 37), 2 * block_n + 5, 2 * step + 1), 2, few, "normal"),
     ]
     if with_infinity:
-        cases.append(((67, 131, 77), 1, "infinity"))
+        cases.append(((67, 131, 77), 1, few, "infinity"))
     rng = np.random.default_rng(0)
-    return [_probe(job, sizes, repeats, data, rng) for sizes, repeats, data in cases]
+    return [_probe(recipe, *case, rng) for case in cases]
 
 
 def _probe(
-    job: Job, sizes: tuple[int, int, int], repeats: int, data: str, rng: np.random.Generator
+    recipe: Recipe, shape: Ints, repeats: int, split: int, data: str, rng: np.random.Generator
 ) -> Probe:
-    m, n = (min(size, _LONGEST_SIDE) for size in sizes[:2])
-    k = min(sizes[2], _LONGEST_K) if job.k else 0
-    batch = tuple(repeats if axis < 3 else 1 for axis in range(len(job.batch)))
-    storage: dict[str, Storage] = {}
-
-    def place(like: Matrix, rows: int, columns: int, filled: bool = True) -> Matrix:
-        placed = storage[like.buffer] = _storage(like, batch, rows, columns)
-        if filled:
-            floating = like.element in FLOATS
-            placed.view()[...] = (
-                rng.standard_normal(placed.shape, np.float32)
-                if data == "normal" and floating
-                else rng.integers(-3 if floating else 0, 4, placed.shape, np.int8)
-            )
-            if like.element.is_complex:
-                placed.view().imag = rng.integers(-3, 4, placed.shape, np.int8)
-        return placed.matrix
-
-    a, b = place(job.a, m, k), place(job.b, k, n)
-    c = place(job.c, m, n, filled=job.epilogue.beta)
-    bias = job.epilogue.bias
-    if bias:
-        bias = replace(bias, values=place(bias.values, 1, n if bias.axis == "column" else m))
+    gemm, _ = recipe.form.symbolic()
+    m, n = (min(size, _LONGEST_SIDE) for size in shape[:2])
+    k = 0 if recipe.form.no_product else min(shape[2], _LONGEST_K)
+    batch = tuple(repeats if axis < 3 else 1 for axis in range(len(gemm.batch)))
+    storage, sizes = {}, [m, n, k, *batch]
+    for matrix, sides in ((gemm.a, (m, k)), (gemm.b, (k, n)), (gemm.c, (m, n))):
+        # Of several batch axes, B is broadcast along the first.
+        own = (1, *batch[1:]) if matrix is gemm.b and len(batch) > 1 else batch
+        placed = storage[matrix.buffer] = _storage(matrix.form, own, *sides)
+        sizes += (*placed.strides[-2:], *placed.strides[:-2])
+    for term in gemm.epilogue.vectors:
+        length = n if term.takes == "column" else m
+        storage[term.name] = _storage(gemm.vectors[term.name].form, (), 1, length)
+        sizes.append(storage[term.name].strides[-1])
+    for name, placed in storage.items():
+        if name != "c" or gemm.epilogue.reads_c:
+            element, values = recipe.form.stored[name], placed.view()
+            if data == "normal" and element in FLOATS:
+                values[...] = rng.standard_normal(placed.shape, np.float32)
+            else:
+                values[...] = rng.integers(-3 if element in FLOATS else 0, 4, placed.shape, np.int8)
+            if element.is_complex:
+                values.imag = rng.integers(-3, 4, placed.shape, np.int8)
     if data == "infinity":
         # Constants are screened apart, when they are prepared.
-        for operand in [x for x in (a, b) if x.element in FLOATS and not x.constant][:1]:
+        for operand in [x for x in (gemm.a, gemm.b) if x.element in FLOATS and not x.constant][:1]:
             storage[operand.buffer].view()[..., 1, 1] = np.inf
-    epilogue = replace(job.epilogue, bias=bias)
-    small = replace(job, m=m, n=n, k=k, batch=batch, a=a, b=b, c=c, epilogue=epilogue)
-    return Probe(small, storage, exact=data != "normal" and epilogue.activation in (None, "relu"))
+    exact = data != "normal" and all(term.exact for term in gemm.epilogue.terms)
+    return Probe((*sizes, split, 3), storage, exact)
 
 
-def _storage(like: Matrix, batch: tuple[int, ...], rows: int, columns: int) -> Storage:
-    """Memory of the form of `like`, with gaps; misaligned unless that form promises otherwise."""
+def _storage(form: Form, batch: Ints, rows: int, columns: int) -> Storage:
+    """Memory of that form, with gaps; misaligned unless the form promises otherwise."""
 
     def padded(size: int) -> int:
-        return round_up(size + 2, ALIGNMENT // like.element.size) + (not like.aligned)
+        return round_up(size + 2, ALIGNMENT // form.element.size) + (not form.aligned)
 
-    row_stride, column_stride = {
-        "N": (padded(columns), 1),
-        "T": (1, padded(rows)),
-        "S": (padded(2 * columns), 2),
-    }[like.order]
-    span = padded(rows * row_stride + columns * column_stride)
-    batch_strides: list[int] = []
-    for size, stride in zip(reversed(batch), reversed(like.batch_strides), strict=True):
-        broadcast = stride == 0 and like.buffer != "c"
-        batch_strides.insert(0, 0 if broadcast else span)
-        span *= 1 if broadcast else size
-    matrix = replace(
-        like, row_stride=row_stride, column_stride=column_stride, batch_strides=tuple(batch_strides)
-    )
-    offset = padded(_GUARD_ELEMENTS)
-    poison = np.nan if like.element in FLOATS else 99
-    memory = np.full(offset + span + _GUARD_ELEMENTS, poison, like.element.dtype)
-    return Storage(memory, offset, matrix, (*batch, rows, columns))
+    strides = {
+        "N": [padded(columns), 1],
+        "T": [1, padded(rows)],
+        "S": [padded(2 * columns), 2],
+    }[form.order]
+    span = padded(rows * strides[0] + columns * strides[1])
+    for size in reversed(batch):
+        strides.insert(0, span if size > 1 else 0)
+        span *= size
+    offset, poison = padded(_GUARD_ELEMENTS), np.nan if form.element in FLOATS else 99
+    memory = np.full(offset + span + _GUARD_ELEMENTS, poison, form.element.dtype)
+    return Storage(memory, offset, (*batch, rows, columns), tuple(strides))

@@ -7,33 +7,21 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from gemmgen.codegen.schemes import FLOAT32_ON_MATRIX_UNITS
 from gemmgen.problem.formats import FLOAT32, Element
 
 Values = NDArray[Any]  # float64 or complex128
-
-_PRODUCT_ERROR = {"tf32": 2.0**-9, "high": 2.0**-20}
 
 
 def widened(values: NDArray[Any]) -> Values:
     return values.astype(np.complex128 if values.dtype.kind == "c" else np.float64)
 
 
-def activate(name: str | None, values: Values) -> Values:
-    if name == "relu":
-        return np.maximum(values, 0)
-    if name == "gelu":
-        distinct, where = np.unique(values, return_inverse=True)
-        erf = np.array([math.erf(value / math.sqrt(2)) for value in distinct])
-        return np.asarray(0.5 * values * (1 + erf[where].reshape(values.shape)))
-    if name == "silu":
-        return np.asarray(values / (1 + np.exp(-values)))
-    return values
-
-
 def relative_error(element: Element, precision: str, k: int) -> float:
     """A bound, relative to abs(A) @ abs(B), that an adder which truncates also keeps."""
     epsilon = float(np.finfo(element.accumulator.dtype).eps)
-    products = _PRODUCT_ERROR.get(precision, 0) if element.real == FLOAT32 else 0
+    scheme = FLOAT32_ON_MATRIX_UNITS.get(precision)
+    products = scheme.product_error if scheme and element.real == FLOAT32 else 0
     return products + (16 + min(k, 16 * math.sqrt(k))) * epsilon
 
 

@@ -269,7 +269,7 @@ __kernel void complex_apart(
 
 /* ---- The next program ---- */
 
-/* Makes each complex value of C from its four real sums, alpha, beta and the bias. */
+/* Makes each complex value of C from its four real sums and the epilogue. */
 
 #if defined(__clang__) || defined(__NV_CL_C_VERSION)
 #define INLINE __attribute__((always_inline))
@@ -304,11 +304,12 @@ __kernel void complex_finish(
     complex_t value = 0;
     sums += sums_offset + batch * sums_batch_stride0 + 2 * row * sums_row_stride;
     const complex_t by_real = vload2(column, sums), by_imaginary = vload2(column, sums + sums_row_stride);
-    value = times(alpha, (complex_t)(by_real.x - by_imaginary.y, by_real.y + by_imaginary.x));
+    value = (complex_t)(by_real.x - by_imaginary.y, by_real.y + by_imaginary.x);
     c += c_offset + batch * c_batch_stride0;
     __global real *parts = (__global real *)(c + row * c_row_stride + column);
-    value += times(beta, vload2(0, parts));
+    value = times(alpha, value);
     bias += bias_offset + column;
     value += (complex_t)(bias[0], bias[bias_row_stride]);
+    value += times(beta, vload2(0, parts));
     vstore2(value, 0, parts);
 }

@@ -129,7 +129,7 @@ INLINE float4 finish4(const Output *out, float4 value, const int row, const int 
     exponent = exponent * fabs(value) - 1.14941768f;
     exponent = exponent * fabs(value) - 1.00010556f;
     float4 tail, positive;
-    #ifdef __NV_CL_C_VERSION /* Whose built-ins take three instructions for each of these. */
+    #ifdef __NV_CL_C_VERSION /* Its built-ins take three instructions for each of these. */
     asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(tail.s0) : "f"(exponent.s0));
     asm("set.gt.f32.f32 %0, %1, 0f00000000;" : "=f"(positive.s0) : "f"(value.s0));
     asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(tail.s1) : "f"(exponent.s1));
@@ -142,7 +142,8 @@ INLINE float4 finish4(const Output *out, float4 value, const int row, const int 
     tail = exp2(exponent);
     positive = step(0.0f, value);
     #endif
-    return value * fabs(positive - tail);
+    value = value * fabs(positive - tail);
+    return value;
 }
 
 INLINE void write4(const Output *out, const float4 sum, const int row, const int column)

@@ -400,8 +400,10 @@ INLINE void store_c2(__global ushort *p, const float2 value)
 
 INLINE float2 finish2(const Output *out, float2 value, const float2 bias, const int row, const int column)
 {
-    value = value * out->alpha + bias;
-    return value / (1.0f + exp(-value));
+    value = value * out->alpha;
+    value += bias;
+    value = value / (1.0f + exp(-value));
+    return value;
 }
 
 INLINE void write2(const Output *out, const float2 sum, const int row, const int column)
@@ -588,10 +590,10 @@ void gemm_hopper(
             out.n = n;
             out.alpha = alpha;
             out.bias = bias + bias_offset + block.batch * bias_batch_stride0;
-            int biases[BLOCK_N / 32];
+            int bias_held[BLOCK_N / 32];
             #pragma unroll
             for (int i = 0; i < BLOCK_N / 32; i++)
-                biases[i] = as_int(bias_at(&out, 0, block.column + 32 * i + lane));
+                bias_held[i] = as_int(bias_at(&out, 0, block.column + 32 * i + lane));
             AWAIT_ALL_BUT(0);
             pin(sum);
             arrive(empty + 8 * last, lane);
@@ -616,8 +618,8 @@ void gemm_hopper(
                     const int eighth = at % (SUMS / SLABS) / 4 * 8, column = block.column + eighth + lane % 4 * 2;
                     if (at / 2 % 2 == 0) {
                         const uint holder = eighth % 32 + lane % 4 * 2;
-                        bias.x = as_float(from_lane(biases[eighth / 32], holder));
-                        bias.y = as_float(from_lane(biases[eighth / 32], holder + 1));
+                        bias.x = as_float(from_lane(bias_held[eighth / 32], holder));
+                        bias.y = as_float(from_lane(bias_held[eighth / 32], holder + 1));
                     }
                     const float2 pair = finish2(&out, (float2)(sum[at], sum[at + 1]), bias, row, column);
                     sum[at] = pair.x;

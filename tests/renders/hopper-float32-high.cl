@@ -422,8 +422,8 @@ INLINE float2 finish2(const Output *out, float2 value, const int row, const int 
 {
     value *= load_row_scales1(out->row_scales + min(row, out->m - 1));
     value *= (float2)(
-        load_column_scales1(out->column_scales + min(column, out->n - 1)),
-        load_column_scales1(out->column_scales + min(column + 1, out->n - 1)));
+            load_column_scales1(out->column_scales + min(column, out->n - 1)),
+            load_column_scales1(out->column_scales + min(column + 1, out->n - 1)));
     value = value * out->alpha;
     return value;
 }

@@ -172,8 +172,10 @@ INLINE void store_c2(__global ushort *p, const float2 value)
 
 INLINE float2 finish2(const Output *out, float2 value, const float2 bias, const int row, const int column)
 {
-    value = value * out->alpha + bias;
-    return select(value, (float2)0, (value < 0.0f));
+    value = value * out->alpha;
+    value += bias;
+    value = select(value, (float2)0, (value < 0.0f));
+    return value;
 }
 
 INLINE void write2(const Output *out, const float2 sum, const int row, const int column)

@@ -1,0 +1,28 @@
+"""The usual way to launch a family's kernel: a work-group for each block of C."""
+
+from collections.abc import Hashable, Iterable
+
+from gemmgen.codegen import contract, watchdog
+from gemmgen.codegen.gemm import Gemm
+from gemmgen.codegen.profile import Profile
+from gemmgen.codegen.schedule import FIRST_GROUP, Argument, Launch, Schedule
+
+
+def add_group_per_block(
+    profile: Profile,
+    gemm: Gemm,
+    schedule: Schedule,
+    extra: Iterable[Argument] = (),
+    /,
+    **context: Hashable,
+) -> None:
+    """In as many launches as a watchdog calls for."""
+    resources = profile.resources(gemm.element)
+    extra = [*extra, *contract.sizes(first_block=FIRST_GROUP)]
+    context |= {"profile": profile, "resources": resources}
+    kernel, arguments = contract.gemm_kernel(
+        f"{profile.family}/gemm", gemm, schedule, extra, **context
+    )
+    blocks = contract.block_count(gemm, *resources.block)
+    at_once = watchdog.blocks_in_a_launch(resources, gemm.k_part, schedule.limits)
+    schedule.launches.append(Launch(kernel, arguments, blocks, resources.local_size, at_once))

@@ -1,0 +1,35 @@
+"""What a profile's kernel takes and moves, for the rules, the cost model and the gates alike."""
+
+import math
+from typing import NamedTuple
+
+from gemmgen.device.limits import Limits
+
+
+class Resources(NamedTuple):
+    block: tuple[int, int]  # The rows and columns of C that a work-group computes at a time.
+    k_step: int  # How much of k one turn of the main loop takes.
+    local_size: tuple[int, ...]
+    local_bytes: int
+    private_bytes: int  # For one work-item.
+    loaded_bytes: int  # By a work-group, for one step of k.
+    instruction: str  # A key of Architecture.rates.
+    share_of_rate: float = 1  # Of the instruction's rate, what is left for the product.
+    stages: int = 1  # The turns of the main loop after which its buffers are used again.
+    k_slices: int = 1  # How many sums a work-group keeps for each value of its block.
+    k_in_registers: float = math.inf  # The steps of k after which the sums go through memory.
+    packs: str = ""  # The operands, of "a" and "b", that the kernel copies to scratch memory.
+    far_bytes: int = 0  # Of `loaded_bytes`, those from another row of B for each step of k.
+    raw_operands: str = ""  # The operands that the kernel splits itself, with no pass before it.
+    needs_whole_lines: bool = False  # Loads that straddle two cache lines hold it up.
+    shares_last_wave: bool = False  # See last_wave.py.
+    most_parts: int = 1  # The parts of k that the kernel can add up itself, on the right device.
+    only_layout: str | None = None  # Its speed there says nothing of its speed in another layout.
+
+    @property
+    def items(self) -> int:
+        return math.prod(self.local_size)
+
+    def parts_added_up(self, limits: Limits) -> int:
+        # Under a watchdog, a block's parts may be in different launches.
+        return self.most_parts if limits.architecture.orders_groups and not limits.watchdog else 1

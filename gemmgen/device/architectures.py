@@ -1,0 +1,156 @@
+"""The table of architectures: all that gemmgen knows of a chip beyond what its driver reports."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+KIB = 1024
+
+# The cost model's constants, which choice/cost.py explains and scripts/fit_costs.py fits. A name
+# with a dot belongs to one family. Only an H100 has been measured, so every GPU has its constants.
+_GPU_COSTS = {
+    "seconds": 4e-12,
+    "launch": 1_160_000,
+    "enqueue": 1_870_000,
+    "busy_enqueue": 3_000_000,
+    "store": 12.6,
+    "byte": 12,
+    "cached_byte": 4.4,
+    "cache_bytes": 165 * KIB,
+    "straddling_byte": 4,
+    "partial_sum": 32,
+    "arrival": 390_000,
+    "handover": 320_000,
+    "handed_sum": 9,
+    "doubt": 0.04,
+    "layout_doublings": 1.5,
+    "guard_margin": 0.1,
+    **{"blocked.load": 2.2, "blocked.turn": 50_000, "blocked.start": 490_000},
+    "blocked.starved_turn": 250_000,
+    **{"mma.load": 1.6, "mma.turn": 32_000, "mma.start": 390_000},
+    **{"hopper.load": 1.3, "hopper.turn": 10_000, "hopper.start": 57_000},
+}
+# From an AMD EPYC with AVX-512.
+_CPU_COSTS = {
+    "seconds": 8e-12,
+    "launch": 1_000_000,
+    "store": 20,
+    "byte": 5,
+    "cached_byte": 1,
+    "cache_bytes": 8192 * KIB,
+    "partial_sum": 32,
+    "packed_byte": 3,
+    "far_byte": 0.3,
+    "doubt": 0.04,
+    "layout_doublings": 1.5,
+    "packed.load": 0.5,
+    **{"blocked.load": 10, "blocked.excess": 3},
+}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Architecture:
+    """The defaults describe a GPU of which nothing is known."""
+
+    lanes: int = 16  # Float32 multiply-adds a cycle, in one of the driver's compute units.
+    # The instructions that it has, each with its rate as a multiple of float32's. "fma64" is a
+    # float64 multiply-add; the matrix instructions' rates are those that our kernels reach.
+    rates: Mapping[str, float] = field(default_factory=lambda: {"fma": 1, "fma64": 1 / 64})
+    subgroup_width: int = 32
+    local_bytes: int = 0  # What a statically sized array may take, where the driver reports less.
+    private_bytes: int = KIB  # For one work-item: 256 registers.
+    group_private_bytes: int = 256 * KIB  # A compute unit's registers, or a share of a stack.
+    resident_items: int = 2048  # The work-items that a compute unit holds at once.
+    large_tiles: bool = False  # Whether the compiler hands out all 255 registers.
+    # Float32 multiply-adds for one compute unit in one launch under a watchdog: half a second at
+    # a tenth of the peak of the weakest GPUs, which have 40 lanes at 600 MHz.
+    launch_work: int = 10**9
+    # Each argument slows a launch, and the driver can be trusted with sizes in a struct.
+    bundles_sizes: bool = False
+    orders_groups: bool = False  # Inline PTX can order memory between work-groups.
+    # OpenCL leaves it undefined for two queues to write to one buffer at once, even far apart.
+    queues_share_buffers: bool = False
+    costs: Mapping[str, float] = field(default_factory=lambda: _GPU_COSTS)
+
+    @property
+    def has_matrix_instructions(self) -> bool:
+        return any(not name.startswith("fma") for name in self.rates)
+
+
+_FAST_FLOAT64 = {"fma": 1, "fma64": 1 / 2}
+_KEPLER = Architecture(lanes=192, large_tiles=True, queues_share_buffers=True)
+_MAXWELL = replace(_KEPLER, lanes=128, launch_work=2 * 10**10)
+_AMPERE = replace(
+    _MAXWELL,
+    rates={"fma": 1, "fma64": 1 / 64, "mma": 4, "mma64": 1 / 64},
+    bundles_sizes=True,
+    orders_groups=True,
+)
+_A100 = replace(_AMPERE, rates=_FAST_FLOAT64 | {"mma": 10, "mma64": 1})
+
+# The first pattern that matches the start of a device's model applies.
+_TABLE = {
+    r"cpu": Architecture(
+        rates=_FAST_FLOAT64, subgroup_width=1, private_bytes=4 * KIB, costs=_CPU_COSTS
+    ),
+    r"sm_1\d$": replace(_KEPLER, lanes=8),
+    r"sm_2\d$": replace(_KEPLER, lanes=32),
+    r"sm_3\d$": _KEPLER,
+    r"sm_(60|70)$": replace(_MAXWELL, lanes=64, rates=_FAST_FLOAT64),
+    r"sm_[56]\d$": _MAXWELL,
+    r"sm_7\d$": replace(_MAXWELL, lanes=64),
+    r"sm_80$": replace(_A100, lanes=64, local_bytes=163 * KIB),
+    r"sm_87$": replace(_AMPERE, local_bytes=163 * KIB),
+    r"sm_8\d$": replace(_AMPERE, local_bytes=99 * KIB),
+    r"sm_90$": replace(_A100, rates={**_A100.rates, "wgmma": 17}, local_bytes=227 * KIB),
+    r"sm_100$": _A100,
+    r"sm_": _AMPERE,
+    r"NVIDIA ": Architecture(lanes=128),  # Under another driver than NVIDIA's.
+    r"AMD gfx9(0[8a]|[45]\d)\b": Architecture(lanes=64, rates=_FAST_FLOAT64),
+    # On RDNA, AMD's own drivers count work-group processors, each of two units, and name the chip
+    # gfxNNNN. Mesa's and Apple's count units. From gfx11 on, a lane issues two multiply-adds.
+    r"AMD gfx10\w\w\b": Architecture(lanes=128),
+    r"AMD gfx1\d\w\w\b": Architecture(lanes=256),
+    r"AMD ": Architecture(lanes=64),
+    # Intel counts vector engines, which are twice as wide on Xe2 and in the data centre.
+    r"Intel .*\b(B\d{2,3}|1[34]0V|GPU Max)\b": Architecture(lanes=16),
+    r"Intel ": Architecture(lanes=8),
+    r"(Apple|Qualcomm) ": Architecture(lanes=128),
+    r"": Architecture(),
+}
+
+VENDORS = {
+    "nvidia": "NVIDIA",
+    "advanced micro|amd|^ati ": "AMD",
+    "intel": "Intel",
+    "apple": "Apple",
+    r"\barm\b": "Arm",
+    "qualcomm": "Qualcomm",
+}
+VENDOR_PREFIX = r"^NVIDIA\s+"  # Newer drivers put it before a name that older ones give bare.
+
+
+def architecture_of(limits: Any) -> Architecture:
+    model = "cpu" if limits.kind == "cpu" else limits.model
+    model = f"sm_{limits.nvidia_sm}" if limits.nvidia_sm else model
+    return next(row for pattern, row in _TABLE.items() if re.match(pattern, model))
+
+
+def generation_of(name: str, limits: Any) -> str:
+    """Equal for devices that may borrow each other's winners first; empty where unknown."""
+    if limits.nvidia_sm:
+        return f"sm_{limits.nvidia_sm}"
+    if limits.kind == "cpu":
+        return f"simd{32 * limits.vector_width}"
+    # AMD's last digit tells chips of one generation apart.
+    amd = re.search(r"\bgfx[0-9a-f]+(?=[0-9a-f]\b)", name)
+    return amd[0] if amd else ""
+
+
+def vendors_own_limits(platform: str, query: Callable[[str, Any], Any]) -> dict[str, Any]:
+    """Fields of Limits that only a vendor's extension reports."""
+    if "NVIDIA" not in platform or "cl_nv_device_attribute_query" not in query("extensions", ""):
+        return {}
+    major, minor = (query(f"compute_capability_{x}_nv", 0) for x in ("major", "minor"))
+    return {"nvidia_sm": 10 * major + minor, "watchdog": bool(query("kernel_exec_timeout_nv", 0))}
