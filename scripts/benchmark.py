@@ -1,11 +1,13 @@
 """Time gemmgen beside CLBlast, cuBLAS and NumPy, whichever are present, taking turns in one run."""
 
 import statistics
+import tempfile
 import time
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
+import benchmark_shapes
 import click
 import numpy as np
 import peers
@@ -45,6 +47,10 @@ HOT_FLOPS = 2e10
 @click.option("--rounds", default=7, show_default=True, help="The median of these is reported.")
 @click.option("--most-gflop", default=float("inf"), help="Skip larger products.")
 @click.option("--least-side", default=1, help="Skip products with a smaller m or n.")
+@click.option(
+    "--new-shapes", "most_side", default=0, help="Instead, loop over new shapes up to this side."
+)
+@click.option("--more-winners", default=0, help="For --new-shapes: add this many to the database.")
 def main(
     what: What,
     wanted: tuple[str, ...],
@@ -55,8 +61,13 @@ def main(
     rounds: int,
     most_gflop: float,
     least_side: int,
+    most_side: int,
+    more_winners: int,
 ) -> None:
     device, problems = what.resolve()
+    if most_side:
+        with tempfile.TemporaryDirectory() as folder:
+            return benchmark_shapes.report(device, most_side, more_winners, Path(folder))
     queue, on_cpu = gemmgen.queue(device), device.limits.kind == "cpu"
     present = {
         "clblast": CLBlast.is_installed(),

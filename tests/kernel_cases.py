@@ -126,7 +126,10 @@ def pose_as_h100(monkeypatch, device, ptx_version):
     Also returns two lists: the kernels that the driver compiled to PTX, and those that gemmgen
     went on to load.
     """
-    queue = cl.CommandQueue(cl.Context([discovery.handle(device)]))
+    context = cl.Context([discovery.handle(device)])
+    queue = cl.CommandQueue(context)
+    # Intel's runtime ends a context that only a queue still holds.
+    monkeypatch.setattr(discovery, "posing_context", context, raising=False)
     compiled, loaded, compile_for_real = [], [], Programs._compile
 
     def compile_as_nvidia(programs, kernel):

@@ -118,8 +118,9 @@ class TestEachLine:
         def before():
             monkeypatch.setenv("GEMMGEN_CACHE", str(tmp_path / str(next(number))))
             shutil.copytree(tmp_path / "binaries", os.environ["GEMMGEN_CACHE"])
-            queue = cl.CommandQueue(cl.Context([device]))
+            queue = cl.CommandQueue(context := cl.Context([device]))
             arrays[:] = [gemmgen.to_device(x, queue) for x in (A, B)]
+            assert arrays[0].context == context
 
         def check():
             assert_array_equal(gemmgen.matmul(*arrays, profile=SPLIT).get(), A @ B)

@@ -8,7 +8,6 @@ from helpers import GPU, H100, described, store
 from gemmgen.choice.catalogue import Catalogue
 from gemmgen.choice.cost import modelled_seconds
 from gemmgen.device.described import DESCRIBED
-from gemmgen.device.limits import true_local_bytes
 from gemmgen.problem.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from gemmgen.problem.shapes import Problem, Shape
 from gemmgen.store import files
@@ -60,11 +59,7 @@ def test_an_apps_own_winner_comes_first_for_its_shape(db):
 
 def test_bfloat16_takes_the_float16_winner_until_it_has_its_own(db):
     def pad():
-        return (
-            Ladder(Catalogue.read(CARD, db))
-            .first(Problem(Shape.parse("256"), BFLOAT16))
-            .profile.pad
-        )
+        return first(CARD, db, Problem(Shape.parse("256"), BFLOAT16)).profile.pad
 
     store(db, CARD, "blocked:pad=1", "264", 1.0, FLOAT16)
     store(db, CARD, "blocked:pad=2", "256", 2.0, FLOAT16)
@@ -158,7 +153,7 @@ def test_a_second_launch_counts_against_a_short_product(db, seconds, family):
 
 
 def nvidia(sm, units):
-    local_bytes = true_local_bytes(sm, GPU.local_bytes)
+    local_bytes = max(replace(GPU, nvidia_sm=sm).architecture.local_bytes, GPU.local_bytes)
     return described(
         "Card", replace(GPU, nvidia_sm=sm, compute_units=units, local_bytes=local_bytes)
     )

@@ -1,0 +1,108 @@
+"""Time a loop over shapes that the process has not met, beside the same loop again and a peer's."""
+
+import random
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+import peers
+import pyopencl as cl
+from pyopencl.array import Array
+
+import gemmgen
+from gemmgen.device.record import Device
+from gemmgen.problem.shapes import Shape
+from gemmgen.store.files import PACKAGED
+from gemmgen.store.reader import read
+from gemmgen.store.writer import Writer
+
+COUNT = 2000
+Operands = list[tuple[Any, Any, Any]]
+
+
+def report(device: Device, most_side: int, more_winners: int, folder: Path) -> None:
+    """Sides are drawn evenly from 1 to `most_side`. A CPU gets NumPy arrays, a GPU its own."""
+    db = with_more_winners(device, more_winners, folder) if more_winners else None
+    queue, on_cpu, rng = gemmgen.queue(device), device.limits.kind == "cpu", random.Random(0)
+    memory = [np.ones(most_side**2, np.float32) for _ in range(3)]
+    there = memory if on_cpu else [gemmgen.to_device(x, queue) for x in memory]
+    unmet: dict[tuple[int, ...], None] = {}
+    while len(unmet) < 2 * COUNT:
+        unmet[tuple(rng.randint(1, most_side) for _ in "mnk")] = None
+    warm_up, shapes = list(unmet)[:COUNT], list(unmet)[COUNT:]
+
+    def multiply(a: Any, b: Any, out: Any) -> None:
+        gemmgen.matmul(a, b, out, device=device if on_cpu else None, db=db)
+
+    _, building = loop(multiply, views(there, warm_up), queue.finish)
+    click.echo(f"{COUNT} other shapes first, of which {len(building)} built kernels")
+    operands = views(there, shapes)
+    new, building = loop(multiply, operands, queue.finish)
+    operands = [x for i, x in enumerate(operands) if i not in building]
+    again, _ = loop(multiply, operands, queue.finish)
+    click.echo(
+        f"{COUNT} new shapes, less {len(building)} that built kernels: {new * 1e6:.1f} µs each"
+    )
+    click.echo(f"The same loop again: {again * 1e6:.1f} µs each; new over again {new / again:.2f}x")
+    if on_cpu:
+        click.echo(f"NumPy: {loop(np.matmul, operands, lambda: None)[0] * 1e6:.1f} µs each")
+    elif peers.has_cublas():
+        import torch
+
+        tensors = [torch.from_numpy(x).cuda() for x in memory]
+        for each in (warm_up, shapes):
+            theirs, _ = loop(
+                lambda a, b, c: torch.mm(a, b, out=c), views(tensors, each), torch.cuda.synchronize
+            )
+        click.echo(f"PyTorch, new shapes: {theirs * 1e6:.1f} µs each, {theirs / new:.2f}x ours")
+
+
+def views(memory: list[Any], shapes: list[tuple[int, ...]]) -> Operands:
+    def view(x: Any, rows: int, columns: int) -> Any:
+        if isinstance(x, Array):
+            return Array(x.queue, (rows, columns), x.dtype, data=x.base_data)
+        return x[: rows * columns].reshape(rows, columns)
+
+    a, b, c = memory
+    return [(view(a, m, k), view(b, k, n), view(c, m, n)) for m, n, k in shapes]
+
+
+def loop(
+    multiply: Callable[..., Any], operands: Operands, wait: Callable[[], Any]
+) -> tuple[float, set[int]]:
+    """The mean seconds of the calls that made no kernel object, and the positions of the others."""
+    make, building, seconds, position = cl.Kernel, set(), 0.0, 0
+    cl.Kernel = lambda *x: building.add(position) or make(*x)  # type: ignore[misc,assignment,func-returns-value]
+    try:
+        for position, each in enumerate(operands):
+            start = time.perf_counter()
+            multiply(*each)
+            seconds += (time.perf_counter() - start) * (position not in building)
+    finally:
+        cl.Kernel = make  # type: ignore[misc]
+    start = time.perf_counter()
+    wait()
+    return (seconds + time.perf_counter() - start) / (len(operands) - len(building)), building
+
+
+def with_more_winners(device: Device, count: int, folder: Path) -> Path:
+    """A scratch database: the device's packaged winners, moved to random shapes near their own."""
+    packaged, rng = read(PACKAGED), random.Random(1)
+    own = [x for x in packaged.winners if x.device == device.identity and x.seconds]
+    moved: dict[object, gemmgen.Winner] = {}
+    while len(moved) < count:
+        winner = rng.choice(own)
+        shape = Shape(
+            *(max(round(x * 2 ** rng.uniform(-2, 1)), 1) for x in winner.problem.shape.sizes[:3])
+        )
+        problem = replace(winner.problem, shape=shape)
+        seconds = (winner.seconds or 0) * shape.flops / winner.problem.shape.flops
+        moved[problem] = replace(winner, problem=problem, seconds=seconds)
+    with closing(Writer(folder / "more.db")) as writer:
+        writer.absorb(replace(packaged, winners=list(moved.values())), [])
+    return writer.path
