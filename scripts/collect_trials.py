@@ -31,7 +31,8 @@ HOPELESS = 2.5  # A candidate that is expected to take this much longer than the
 
 def random_problems(device: Device, dtypes: tuple[str, ...], seed: int) -> Iterator[Problem]:
     rng, on_cpu = random.Random(seed), device.limits.kind == "cpu"
-    least, most = (2e6, 4e9) if on_cpu else (2e7, 2e11)
+    least, most = (1e-5, 3e-2) if on_cpu else (5e-6, 1e-3)
+    untuned = Catalogue(device, [])
 
     def side(low: float, high: float) -> int:
         size, unit = 2 ** rng.uniform(low, high), rng.choice((8, 16, 64, 64))
@@ -39,8 +40,10 @@ def random_problems(device: Device, dtypes: tuple[str, ...], seed: int) -> Itera
 
     while True:
         shape = Shape(side(0, 13), side(5, 13.5), side(6, 13.5))
-        if least < shape.flops < most:
-            yield Problem(shape, float_element(rng.choice(dtypes)), rng.choice(("NN", "NT")))
+        problem = Problem(shape, float_element(rng.choice(dtypes)), rng.choice(("NN", "NT")))
+        # Most draws are small, so a shape's chance grows with its time.
+        if least * (most / least) ** rng.random() < untuned.ranked(problem)[0][0] < most:
+            yield problem
 
 
 def candidates(catalogue: Catalogue, problem: Problem) -> list[Profile]:

@@ -27,7 +27,7 @@ Costs = Mapping[str, float]
 Timings = dict[Problem, dict[Profile, float]]
 
 # These change no modelled time, only how a ranking weighs it.
-RANKING = ("doubt", "layout_doublings", "guard_margin", "busy_enqueue")
+RANKING = ("doubt", "layout_doublings")
 # "seconds" is the unit. The others decide how a last wave is shared, which the trials hold fixed.
 FIXED = ("seconds", "handover", "handed_sum", "hopper.load")
 CORRECTIONS = ("straddling_byte", "blocked.starved_turn", "far_byte", "packed_byte", *RANKING)

@@ -80,11 +80,9 @@ def test_a_much_used_b_is_copied_if_its_rows_start_inside_a_sector(
     tight = replace(H100, allocation_bytes=problem.operand_bytes[1])
     ways = (H100, tight)[: len(passes)]
     assert [len(launches_of(profile, problem, x)) - 1 for x in ways] == passes
-    model = CostModel(H100)
-    _, launches = model.seconds(
-        model.features(profile, problem.kind), np.ones(1), *problem.shape.sizes
-    )
-    assert launches - 1 == passes[0]
+    features, shape = CostModel(H100).features(profile, problem.kind), problem.shape
+    copies_b = shape.m >= features.copy_m and problem.flops >= features.copy_flops
+    assert features.passes + copies_b == passes[0]
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,6 @@ class Features(NamedTuple):
     value_bytes: Values
     copy_m: Values
     copy_flops: Values
-    margin: Values
 
 
 class CostModel:
@@ -106,13 +105,12 @@ class CostModel:
             b_value,
             size,
             *profile.least_to_copy_b(kind),
-            1 + costs["guard_margin"] * scheme.guarded,
         )
 
     def seconds(
         self, x: Features, split: Values, m: Values, n: Values, k: Values, batch: Values
-    ) -> tuple[Values, Values]:
-        """The time, and the number of launches. Arithmetic, waiting and memory partly overlap."""
+    ) -> Values:
+        """Arithmetic, waiting and memory partly overlap."""
         costs, units = self.costs, self.limits.compute_units
         turns = np.ceil(k / (split * x.k_step))
         k_part = turns * x.k_step
@@ -156,12 +154,7 @@ class CostModel:
         total += launches * costs["launch"] + a * x.a_value + b * b_value
         if costs["enqueue"]:  # Nearly the larger of the two, but the other still breaks ties.
             total = (total**8 + (launches * costs["enqueue"]) ** 8) ** (1 / 8)
-        return total * costs["seconds"], launches
-
-    def expected(self, x: Features, seconds: Values, launches: Values) -> Values:
-        """What a ranking goes by: `seconds` on a busy host, which is slow to launch."""
-        slow_launch = self.costs["busy_enqueue"] * self.costs["seconds"]
-        return np.maximum(seconds * x.margin, (launches > 1) * launches * slow_launch)
+        return total * costs["seconds"]
 
     def seconds_of(self, runs: Sequence[tuple[Profile, Problem]]) -> Values:
         """An array of each profile's time on its own problem."""
@@ -169,7 +162,7 @@ class CostModel:
         indices = [rows.setdefault((profile, x.kind), len(rows)) for profile, x in runs]
         features = np.array([self.features(*key) for key in rows], float)[indices]
         sizes = np.array([(profile.split_k, *x.shape.sizes) for profile, x in runs], float)
-        return self.seconds(Features(*features.T), *sizes.T)[0]
+        return self.seconds(Features(*features.T), *sizes.T)
 
 
 _FAMILY_COSTS = ("excess", "load", "turn", "start", "starved_turn")
@@ -185,5 +178,5 @@ def useful_splits(k: int) -> list[int]:
 
 def ranked_splits(profile: Profile, problem: Problem, limits: Limits) -> list[Profile]:
     model, splits = CostModel(limits), np.array(useful_splits(problem.shape.k))
-    seconds, _ = model.seconds(model.features(profile, problem.kind), splits, *problem.shape.sizes)
+    seconds = model.seconds(model.features(profile, problem.kind), splits, *problem.shape.sizes)
     return [replace(profile, split_k=int(x)) for x in splits[np.argsort(seconds, kind="stable")]]

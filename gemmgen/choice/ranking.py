@@ -55,11 +55,8 @@ class Ranking:
             assert winner
             problem = winner.problem
             if self._allowed[index] and (problem.layout, problem.precision) == kind[1:3]:
-                features = Features(*self._features[:, self._all.profile_numbers[index]])
-                seconds, launches = self._model.seconds(features, choice.split_k, *shape)
-                expected = self._model.expected(features, winner.seconds or seconds, launches)
                 other = problem.element != kind.element, problem.formats != kind.formats
-                found.append((other, expected, index, choice))
+                found.append((other, winner.seconds or 0, index, choice))
         files = list(dict.fromkeys(choice.database for *_, choice in found))
         found.sort(key=lambda x: (x[0], files.index(x[3].database), x[1], x[2]))
         return [choice for *_, choice in found]
@@ -112,11 +109,11 @@ class Ranking:
         """A winner's time is carried over by the model, and trusted less the further it goes."""
         known, model, k = self._all, self._model, shape[2]
         features = Features(*self._features[:, known.profile_numbers[rows]])
-        seconds, launches = model.seconds(features, split, *shape)
+        seconds = model.seconds(features, split, *shape)
         pairs = zip(known.position[:, rows], position_of(*shape), strict=True)
         distance = sum((np.abs(theirs - ours) for theirs, ours in pairs), self._other_layout[rows])
         doubt = 1 + model.costs["doubt"] * known.stored[rows] * distance
-        times = model.expected(features, seconds * known.scale[rows], launches) * doubt
+        times = seconds * (known.scale[rows] * doubt)
         unfit = (k < self._least_k[rows]) | ((split > 1) & (k < split * LEAST_K_IN_A_PART))
         return np.where(unfit, np.inf, times)
 

@@ -82,7 +82,8 @@ def output_arguments(gemm: Gemm) -> list[Argument]:
     ]
     scalar = "const complex_t" if gemm.element.is_complex else "const real"
     for term in gemm.epilogue.scalars:
-        slot = "one" if term == ALPHA and gemm.unit_alpha else term.name
+        one = "complex_one" if gemm.element.is_complex else "one"
+        slot = one if term == ALPHA and gemm.unit_alpha else term.name
         arguments.append(Argument(scalar, term.name, slot=slot))
     for term in gemm.epilogue.vectors:
         arguments += matrix_arguments(term.name, gemm.vectors[term.name], one_row=True)

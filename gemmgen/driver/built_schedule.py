@@ -14,7 +14,7 @@ from gemmgen.errors import Cause
 from gemmgen.problem.epilogue import OPERANDS, SCALARS
 
 BUFFER_SLOTS = (*OPERANDS, "prepared")
-_VALUE_SLOTS = (*(f"{name}_offset" for name in OPERANDS), *SCALARS, "one")
+_VALUE_SLOTS = (*(f"{name}_offset" for name in OPERANDS), *SCALARS, "one", "complex_one")
 _QUEUE_SLOTS = ("workspace", "counter")
 
 
@@ -34,13 +34,13 @@ class BuiltSchedule:
         self.queue_slots = self._slots(_QUEUE_SLOTS)
         self.ticket_slots = [(kernel, slots[0][0]) for kernel, slots in self._slots(("ticket",))]
         self._value_slots = self._slots(_VALUE_SLOTS)
-        element = schedule.element
-        real = struct.Struct(
-            "=" + ("d" if element.real.size == 8 else "f") * (1 + element.is_complex)
-        )
-        scalar: Any = (lambda x: real.pack(x.real, x.imag)) if element.is_complex else real.pack
         index = struct.Struct("=q" if schedule.wide else "=i").pack
-        self._packers = [index] * len(OPERANDS) + [scalar] * (len(SCALARS) + 1)
+        real = struct.Struct("=d" if schedule.element.real.size == 8 else "=f").pack
+        scalar: Any = (
+            real if not schedule.element.is_complex else lambda x: real(x.real) + real(x.imag)
+        )
+        self._packers = [index] * len(OPERANDS) + [scalar] * len(SCALARS)
+        self._ones = [real(1), real(1) + real(0)]
         # Whose arguments the kernels hold. Each is None while those arguments are being set.
         self.call: object = None
         self.lease: object = None
@@ -55,7 +55,7 @@ class BuiltSchedule:
         """Offsets and scalars. They are Python's numbers, so equal ones have equal bytes."""
         if values != self._values:
             self._values = None
-            packed = [pack(x) for pack, x in zip(self._packers, (*values, 1), strict=True)]
+            packed = [pack(x) for pack, x in zip(self._packers, values, strict=True)] + self._ones
             for kernel, slots in self._value_slots:
                 set_values(kernel, interleaved(slots, packed))
             self._values = values

@@ -35,7 +35,8 @@ class Strided(NamedTuple):
         """The first byte and the one after the last, counted from the first element."""
         element, shape, strides = self
         low, high = 0, 1
-        for size, stride in zip(shape, strides, strict=True):
+        for axis, stride in enumerate(strides):
+            size = shape[axis]
             if not size:
                 return 0, 0
             if stride < 0:

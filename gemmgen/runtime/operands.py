@@ -65,23 +65,17 @@ def signature(x: Any) -> tuple[Any, ...] | None:
 
 def strided(x: Operand) -> Strided | None:
     """None if a kernel cannot read the array where it lies."""
-    dtype, strides = x.dtype, []
+    dtype, shape, strides = x.dtype, x.shape, []
     size = dtype.itemsize
     for stride in x.strides:
         if stride % size:
             return None
-        strides.append(int(stride) // size)
-    if isinstance(x, Array):  # pyopencl may hold NumPy's integers, which overflow.
-        return (
-            Strided(stored_element(dtype), tuple(map(int, x.shape)), tuple(strides))
-            if dtype.isnative
-            else None
-        )
-    return (
-        Strided(stored_element(dtype), x.shape, tuple(strides))
-        if dtype.isnative and x.flags.aligned
-        else None
-    )
+        strides.append(stride // size)
+    if not isinstance(x, np.ndarray):  # pyopencl may hold NumPy's integers, which overflow.
+        shape, strides = tuple(map(int, shape)), list(map(int, strides))
+    elif not x.flags.aligned:
+        return None
+    return Strided(stored_element(dtype), shape, tuple(strides)) if dtype.isnative else None
 
 
 def device_layout(x: Operand) -> Strided:

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pyopencl as cl
-from pyopencl.array import Array
 
 from gemmgen.driver.session import Session
 from gemmgen.errors import ShapeError
@@ -19,6 +18,8 @@ Extents = Sequence[tuple[int, int] | None]
 # An allocation, the first byte and the one after the last in it, and the operand's position.
 _Span = tuple[int, int, int, int]
 
+_HOST, _SHARED_VIRTUAL_MEMORY = -1, 0  # In place of an allocation.
+_NOWHERE = -2, 0, 0, 0
 _OUT = OPERANDS.index("c")
 # Intel's runtime copies a read-only buffer.
 _IN_PLACE = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
@@ -35,28 +36,27 @@ def place(arrays: Sequence[Any], extents: Extents, session: Session) -> Placemen
         if not extent or not extent[1]:
             continue
         array, (low, high) = arrays[position], extent
-        if isinstance(array, Array):
-            buffers[position] = buffer = buffer_of(array)
-            first = array.offset
-            offsets[position], stray = divmod(int(first), array.dtype.itemsize)
-            if stray or first + low < 0 or first + high > buffer.size:
-                raise ShapeError("a device array is misaligned or reaches outside its buffer")
-            allocation, origin = _allocation_of(buffer, session)
-            spans.append((allocation, origin + first + low, origin + first + high, position))
+        if isinstance(array, np.ndarray):
+            allocation, first = _HOST, array.ctypes.data
+            offsets[position] = -low // array.itemsize
         else:
-            first = array.ctypes.data
-            spans.append((_HOST, first + low, first + high, position))
+            buffers[position] = buffer = buffer_of(array)
+            allocation, origin = _allocation_of(buffer, session)
+            start = int(array.offset)
+            first, (offsets[position], stray) = origin + start, divmod(start, array.dtype.itemsize)
+            if stray or start + low < 0 or start + high > buffer.size:
+                raise ShapeError("a device array is misaligned or reaches outside its buffer")
+        spans.append((allocation, first + low, first + high, position))
     spans.sort()
     overwritten: tuple[str, ...] = ()
     for group in _overlapping(spans):
-        if len(group) > 1:
-            overwritten += _under_the_result(group)
+        overwritten += _under_the_result(group)
         if group[0][0] == _HOST:
-            _wrap(group, arrays, extents, session, buffers, offsets)
+            _share(group, arrays, session, buffers, offsets)
+    for _, start, end, position in spans:
+        if buffers[position] is None:
+            buffers[position] = cl.Buffer(session.context, _IN_PLACE, 0, _bytes_at(start, end))
     return Placement(buffers, tuple(offsets), overwritten)
-
-
-_HOST, _SHARED_VIRTUAL_MEMORY = -1, 0
 
 
 def _allocation_of(buffer: Any, session: Session) -> tuple[int, int]:
@@ -69,15 +69,17 @@ def _allocation_of(buffer: Any, session: Session) -> tuple[int, int]:
 
 
 def _overlapping(spans: list[_Span]) -> list[list[_Span]]:
+    """The groups of two or more sorted spans that a chain of overlaps joins."""
     groups: list[list[_Span]] = []
-    allocation, end = None, 0
+    furthest = _NOWHERE  # The span of the present chain that ends last.
     for span in spans:
-        if span[0] == allocation and span[1] < end:
+        if span[0] == furthest[0] and span[1] < furthest[2]:
+            if not groups or furthest not in groups[-1]:
+                groups.append([furthest])
             groups[-1].append(span)
-            end = max(end, span[2])
-        else:
-            groups.append([span])
-            allocation, end = span[0], span[2]
+            if span[2] <= furthest[2]:
+                continue
+        furthest = span
     return groups
 
 
@@ -87,32 +89,25 @@ def _under_the_result(group: list[_Span]) -> tuple[str, ...]:
     return tuple(OPERANDS[position] for position in sorted(met))
 
 
-def _wrap(
-    group: list[_Span],
-    arrays: Any,
-    extents: Any,
-    session: Session,
-    buffers: list[Any],
-    offsets: list[int],
+def _share(
+    group: list[_Span], arrays: Any, session: Session, buffers: list[Any], offsets: list[int]
 ) -> None:
     """OpenCL leaves overlapping host buffers undefined, so a group shares one buffer.
 
     If its members are not whole elements apart, or too far apart, the inputs are copied.
     """
-    start, end = group[0][1], max([span[2] for span in group])
-    shared = end - start <= session.device.limits.allocation_bytes
-    for _, low, _, position in group:
-        offsets[position], stray = divmod(
-            low - extents[position][0] - start, arrays[position].itemsize
-        )
-        shared = shared and not stray
-    buffer = shared and cl.Buffer(session.context, _IN_PLACE, 0, _bytes_at(start, end))
+    start, end = group[0][1], max(span[2] for span in group)
+    whole = all((low - start) % arrays[position].itemsize == 0 for _, low, _, position in group)
+    if whole and end - start <= session.device.limits.allocation_bytes:
+        shared = cl.Buffer(session.context, _IN_PLACE, 0, _bytes_at(start, end))
+        for _, low, _, position in group:
+            buffers[position] = shared
+            offsets[position] += (low - start) // arrays[position].itemsize
+        return
     for _, low, high, position in group:
-        if not shared:
-            memory = _bytes_at(low, high) if position == _OUT else np.array(_bytes_at(low, high))
-            buffer = cl.Buffer(session.context, _IN_PLACE, 0, memory)
-            offsets[position] = -extents[position][0] // arrays[position].itemsize
-        buffers[position] = buffer
+        if position != _OUT:
+            copy = np.array(_bytes_at(low, high))
+            buffers[position] = cl.Buffer(session.context, _IN_PLACE, 0, copy)
 
 
 def _bytes_at(start: int, end: int) -> memoryview:

@@ -133,8 +133,10 @@ class InPlace(Resident):
             if layout is None and array is not None:
                 return None
         runner = cls(setup, layouts, room)
-        largest = max([high - low for low, high in filter(None, runner._extents)])
-        return runner if largest <= setup.session.device.limits.allocation_bytes else None
+        for low, high in filter(None, runner._extents):
+            if high - low > setup.session.device.limits.allocation_bytes:
+                return None
+        return runner
 
     @property
     def operand_bytes(self) -> int:
