@@ -1,11 +1,12 @@
 """The exported header, compiled and run on PoCL."""
 
+import re
 import subprocess
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from helpers import GPU, cli, described, store
+from helpers import GPU, H100, cli, described, store
 
 from gemmgen.problem.formats import FLOAT64
 
@@ -51,17 +52,23 @@ def test_elsewhere_a_plainer_kernel_runs(example, faulty, faults):
 
 
 @pytest.fixture
-def sgemm(tmp_path, db, faulty):
-    """Makes each call, on the tuned device, and returns what c_export_caller.c says of each."""
+def sgemm(db, gemm):
     store(db, described(NAME), "blocked:items_m=16,items_n=4,tile_m=4,buffers=2")
-    assert cli("export", tmp_path, "--db", db).exit_code == 0
-    source, caller = Path(__file__).with_name("c_export_caller.c"), tmp_path / "caller"
-    subprocess.run(["cc", *STRICT, "-I", tmp_path, source, "-lOpenCL", "-o", caller], check=True)
+    return gemm
 
-    def run(*calls):
+
+@pytest.fixture
+def gemm(tmp_path, db, faulty):
+    """Makes each call, on the tuned device, and returns what c_export_caller.c says of each."""
+
+    def run(*calls, flags=(), alpha=2, **faults):
+        assert cli("export", tmp_path, "--db", db).exit_code == 0
+        source, caller = Path(__file__).with_name("c_export_caller.c"), tmp_path / "caller"
+        build = ["cc", *STRICT, *flags, "-I", tmp_path, source, "-lOpenCL", "-o", caller]
+        subprocess.run(build, check=True)
         lines = "\n".join(" ".join(map(str, call)) for call in calls)
-        env = faulty(alias=NAME)
-        result = subprocess.run([caller], input=lines, env=env, capture_output=True, text=True)
+        command, env = [caller, str(alpha)], faulty(alias=NAME, **faults)
+        result = subprocess.run(command, input=lines, env=env, capture_output=True, text=True)
         assert result.returncode == 0, result.stderr
         if "unallocated" in result.stdout:
             pytest.skip("the device has no buffer this large")
@@ -91,6 +98,38 @@ def test_a_long_pitch(sgemm):
 def test_matrices_past_element_2_to_the_30(sgemm):
     answers = sgemm((0, 0, 2, 9, 20, 0, 2**30 + 4, 12, 12), (0, 0, 5, 9, 20, 2**30 + 4, 20, 12, 12))
     assert answers == ["right"] * 2
+
+
+def test_an_alpha_or_a_k_of_zero_only_scales_c(sgemm):
+    assert sgemm((1, 0, 5, 9, 0, 0, 0, 0, 12), items=8) == ["right"]
+    assert sgemm((0, 1, 5, 9, 20, 3, 20, 20, 11), alpha=0) == ["right"]
+
+
+def test_a_tuned_shape_runs_its_own_winner(db, gemm, driver_log):
+    store(db, described(NAME), "blocked:items_m=4,items_n=2,split_k=3", "33x40x500", seconds=9)
+    store(db, described(NAME), "blocked:items_m=4,items_n=4", "34x40x500", seconds=1e-6)
+    assert gemm((0, 0, 33, 40, 500, 0, 500, 40, 40), items=8) == ["right"]
+    assert driver_log() in ([], ["compiled"] * 2)  # The winner, and the pass that adds its parts.
+
+
+def test_float64_in_launches_cut_for_a_watchdog(db, gemm, driver_log):
+    card = described(NAME, replace(GPU, compute_units=1, watchdog=True))
+    store(db, card, "blocked:items_m=2,items_n=2,split_k=2", "130x150x4000", element=FLOAT64)
+    assert gemm((0, 0, 130, 150, 4000, 1, 4001, 151, 151), flags=["-DDOUBLE"]) == ["right"]
+    assert driver_log() in ([], ["compiled"] * 2)
+
+
+def test_a_cpus_packed_winner_needs_no_fallback(db, gemm, driver_log):
+    cpu = described(NAME, replace(GPU, kind="cpu", compute_units=3))
+    store(db, cpu, "packed:block_m=48,block_n=64,block_k=64", "256")
+    calls = (0, 0, 130, 293, 237, 1, 240, 300, 300), (1, 1, 200, 70, 90, 0, 200, 90, 70)
+    assert gemm(*calls, refuse="blocked:") == ["right"] * 2
+
+
+def test_kernels_use_no_vendors_features(tmp_path, db):
+    store(db, described(NAME, H100), "blocked:split_k=4", "64x64x4096")
+    assert cli("export", tmp_path, "--db", db).exit_code == 0
+    assert not re.search(r"\basm\b|\bSizes\b", (tmp_path / "gemmgen.h").read_text())
 
 
 def test_export_overwrites_only_its_own_files(tmp_path):

@@ -12,13 +12,15 @@ from gemmgen.device.identity import Identity
 from gemmgen.device.limits import Limits
 from gemmgen.device.selection import select
 from gemmgen.errors import DatabaseError, DeviceError, OptionError
-from gemmgen.exports.c_sources import ELEMENTS, write_c_sources
+from gemmgen.exports.c_sources import write_c_sources
 from gemmgen.exports.report import write_report
-from gemmgen.problem.formats import FLOAT32
+from gemmgen.problem.formats import FLOAT32, FLOAT64
 from gemmgen.problem.shapes import Problem, Shape
 from gemmgen.store import shipping
 from gemmgen.store.files import files_to_read
 from gemmgen.store.reader import Contents
+
+ELEMENTS = (FLOAT32, FLOAT64)
 
 
 @click.command()
@@ -46,8 +48,8 @@ def export(folder: Path, what: What) -> None:
             f"no portable, unbatched float32 or float64 winner of {device} matches; "
             "run `gemmgen tune` on it with the same options"
         )
-    written = write_c_sources(folder, device, list(found.values()))
-    notice(f"Wrote gemmgen.h, example.c and {len(written) - 2} kernels for {device} to {folder}")
+    count = write_c_sources(folder, list(found.values()))
+    notice(f"Wrote gemmgen.h, example.c and {count} kernels for {device} to {folder}")
 
 
 @click.command()
@@ -76,16 +78,14 @@ def _require_tunable(what: What, device: Identity, limits: Limits) -> None:
     """Refuse the options for which tuning this device could store nothing."""
     family = FAMILIES[what.family or "blocked"]
     for element in what.elements or [FLOAT32]:
-        problem = Problem(Shape(64, 64, 64), element)
-        if not any(
-            not refusals(x, problem.kind, limits) for x in family.defaults(problem.kind, limits)
-        ):
-            reasons = "; ".join(map(str, refusals(family(), problem.kind, limits)))
+        kind = Problem(Shape(64, 64, 64), element).kind
+        if all(refusals(x, kind, limits) for x in family.defaults(kind, limits)):
+            reasons = "; ".join(map(str, refusals(family(), kind, limits)))
             raise DeviceError(f"{device} runs no {family.family} kernel in {element}: {reasons}")
 
 
 def _stored_device(files: list[Contents], what: What) -> Identity:
-    """The device need not be attached: it is looked up among those that have winners."""
+    """Looks the device up among those that have winners, so it need not be attached."""
     name = what.device
     if isinstance(name, str) and not (name.isdecimal() and len(name) < 3):
         matches = shipping.stored_devices(files, name)

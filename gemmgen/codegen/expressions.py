@@ -72,9 +72,10 @@ def larger(first: Size, second: Size) -> Size:
 class Printer:
     """Prints expressions as a list of assignments, in which each value is computed once."""
 
-    def __init__(self, syntax: dict[str, str]) -> None:
+    def __init__(self, syntax: dict[str, str], symbols: dict[str, str] | None = None) -> None:
+        """`symbols` has the text for each symbol that is not printed as its name."""
         self.assignments: dict[str, str] = {}  # Each variable's name, by its right-hand side.
-        self._syntax = syntax
+        self._syntax, self._symbols = syntax, symbols or {}
         self._printed: dict[Expression, str] = {}
 
     def __call__(self, size: Size) -> str:
@@ -82,7 +83,7 @@ class Printer:
         if not isinstance(size, Expression):
             return str(int(size))
         if not size.operands:
-            return size.name
+            return self._symbols.get(size.name, size.name)
         if size not in self._printed:
             text = self._syntax[size.name].format(*map(self, size.operands))
             self._printed[size] = self.assignments.setdefault(text, f"v{len(self.assignments)}")

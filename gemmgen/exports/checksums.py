@@ -5,19 +5,27 @@ from pathlib import Path
 
 from gemmgen.errors import OptionError
 
-C_COMMENT = "/* {} */"
-HTML_COMMENT = "<!-- {} -->"
 
+def write_files(files: dict[Path, str], comment: str, kernels: Path | None = None) -> None:
+    """`comment` is a format string. The folder `kernels` is made, or cleared of old kernels."""
 
-def with_checksum(text: str, comment: str) -> str:
-    return text + "\n" + comment.format(f"gemmgen checksum {zlib.crc32(text.encode()):08x}") + "\n"
+    def signed(text: str) -> str:
+        return f"{text}\n{comment.format(f'gemmgen checksum {zlib.crc32(text.encode()):08x}')}\n"
 
-
-def require_replaceable(path: Path, comment: str) -> None:
-    found = path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
-    body = found.removesuffix("\n").rpartition("\n")[0]
-    if found and found != with_checksum(body, comment):
-        raise OptionError(
-            f"{path} was not written by gemmgen or has changed since, so it was left as it is; "
-            "delete it, or write elsewhere"
-        )
+    try:
+        stale = list(kernels.glob("[0-9][0-9][0-9]*_*.cl")) if kernels else []
+        for path in (*files, *stale):
+            found = path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
+            if found and found != signed(found.removesuffix("\n").rpartition("\n")[0]):
+                raise OptionError(
+                    f"{path} was not written by gemmgen or has changed since, so it was left as "
+                    "it is; delete it, or write elsewhere"
+                )
+        for path in stale:
+            path.unlink()
+        if kernels:
+            kernels.mkdir(parents=True, exist_ok=True)
+        for path, text in files.items():
+            path.write_text(signed(text), encoding="utf-8")
+    except OSError as error:
+        raise OptionError(f"cannot write {error.filename or path}: {error.strerror}") from None

@@ -3,94 +3,47 @@
 import itertools
 import math
 import statistics
-from collections import Counter, defaultdict
+from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from pathlib import Path
 
 from gemmgen.codegen.rendering import render_file
 from gemmgen.device.identity import Identity, printable
-from gemmgen.device.limits import Learned, Limits
-from gemmgen.errors import OptionError
-from gemmgen.exports.checksums import HTML_COMMENT, require_replaceable, with_checksum
+from gemmgen.exports.checksums import write_files
 from gemmgen.problem.shapes import Problem
+from gemmgen.store import records
 from gemmgen.store.reader import read, read_trials
-from gemmgen.store.records import (
-    PASSED,
-    REFUSED,
-    ROW_ERRORS,
-    Trial,
-    Winner,
-    parse_identity,
-    parse_problem,
-    parse_trial,
-)
+from gemmgen.store.records import PASSED, REFUSED, Trial, Winner
 
 _SEARCHES_SHOWN = 6
-_LEAST_TRIALS = 12  # Fewer say nothing about which parameter matters.
+_LEAST_TRIALS = 12  # A shorter search cannot show which parameter matters.
 
 Searches = dict[tuple[Problem, str], list[Trial]]
-
-
-@dataclass(frozen=True)
-class Course:
-    """The speed of each trial of one search in turn, and of the best so far."""
-
-    title: str
-    speeds: list[float]
-
-    @property
-    def best(self) -> list[float]:
-        return list(itertools.accumulate(self.speeds, max))
-
-
-@dataclass(frozen=True)
-class Rejection:
-    cause: str
-    count: int
-    example: str
-
-
-@dataclass(frozen=True)
-class Section:
-    device: Identity
-    limits: Limits
-    learned: list[tuple[str, str, Learned]]  # With the driver and the family.
-    winners: dict[str, list[Winner]]  # By dtype.
-    courses: list[Course]
-    influences: dict[str, list[tuple[str, float]]]  # By family.
-    rejections: list[Rejection]
-    trials: int
 
 
 def write_report(database: Path, out: Path) -> None:
     contents = read(database)
     searches: dict[Identity, Searches] = defaultdict(lambda: defaultdict(list))
     for row in read_trials(database):
-        with suppress(*ROW_ERRORS):
-            trial = parse_trial(row)
-            searches[parse_identity(row)][parse_problem(row), trial.profile.family].append(trial)
+        with suppress(*records.ROW_ERRORS):
+            trial, problem = records.parse_trial(row), records.parse_problem(row)
+            searches[records.parse_identity(row)][problem, trial.profile.family].append(trial)
     sections = [
-        Section(
-            device=device,
-            limits=limits,
-            learned=[(*key[1:], x) for key, x in contents.learned.items() if key[0] == device],
-            winners=_by_dtype([x for x in contents.winners if x.device == device]),
-            courses=_courses(searches[device]),
-            influences=_influences(searches[device]),
-            rejections=_rejections(searches[device]),
-            trials=sum(map(len, searches[device].values())),
-        )
+        {
+            "device": device,
+            "limits": limits,
+            "learned": [(*key[1:], x) for key, x in contents.learned.items() if key[0] == device],
+            "winners": _by_dtype([x for x in contents.winners if x.device == device]),
+            "courses": _courses(searches[device]),
+            "influences": _influences(searches[device]),
+            "rejections": _rejections(searches[device]),
+            "trials": sum(map(len, searches[device].values())),
+        }
         for device, limits in sorted(contents.limits.items())
     ]
-    page = printable(
-        render_file("export/report.html.j2", sections=sections, faults=contents.faults)
-    )
-    try:
-        require_replaceable(out, HTML_COMMENT)
-        out.write_text(with_checksum(page, HTML_COMMENT), encoding="utf-8")
-    except OSError as error:
-        raise OptionError(f"cannot write {out}: {error.strerror}") from None
+    page = render_file("export/report.html.j2", sections=sections, faults=contents.faults)
+    write_files({out: printable(page)}, "<!-- {} -->")
 
 
 def _by_dtype(winners: list[Winner]) -> dict[str, list[Winner]]:
@@ -100,15 +53,14 @@ def _by_dtype(winners: list[Winner]) -> dict[str, list[Winner]]:
     return dict(sorted(groups.items(), key=lambda group: -len(group[1])))
 
 
-def _courses(searches: Searches) -> list[Course]:
-    courses = [
-        Course(
-            f"{problem}, {family}", [problem.flops / x.seconds / 1e9 for x in trials if x.seconds]
-        )
-        for (problem, family), trials in searches.items()
-    ]
-    courses.sort(key=lambda course: -len(course.speeds))
-    return [course for course in courses[:_SEARCHES_SHOWN] if len(course.speeds) > 1]
+def _courses(searches: Searches) -> list[tuple[str, list[float], list[float]]]:
+    """The longest searches: a title, each trial's GFLOP/s in turn, and the best so far."""
+    courses = []
+    for (problem, family), trials in searches.items():
+        speeds = [problem.flops / x.seconds / 1e9 for x in trials if x.seconds]
+        if len(speeds) > 1:
+            courses.append((f"{problem}, {family}", speeds, [*itertools.accumulate(speeds, max)]))
+    return sorted(courses, key=lambda course: -len(course[1]))[:_SEARCHES_SHOWN]
 
 
 def _influences(searches: Searches) -> dict[str, list[tuple[str, float]]]:
@@ -134,12 +86,11 @@ def _influences(searches: Searches) -> dict[str, list[tuple[str, float]]]:
     }
 
 
-def _rejections(searches: Searches) -> list[Rejection]:
-    counts: Counter[str] = Counter()
-    examples = {}
+def _rejections(searches: Searches) -> list[tuple[str, list[str]]]:
+    """Each cause with its trials' details, the commonest first."""
+    details = defaultdict(list)
     for trial in itertools.chain.from_iterable(searches.values()):
         if trial.outcome != PASSED:
             rule = f" by the rule: {trial.detail.partition(':')[0]}" * (trial.outcome == REFUSED)
-            counts[trial.outcome + rule] += 1
-            examples[trial.outcome + rule] = trial.detail
-    return [Rejection(cause, count, examples[cause]) for cause, count in counts.most_common()]
+            details[trial.outcome + rule].append(trial.detail)
+    return sorted(details.items(), key=lambda cause: -len(cause[1]))
