@@ -45,12 +45,28 @@ def eventless_launch(
 
 
 def unchecked_array(
-    context: cl.Context, queue: cl.CommandQueue | None, layout: Strided, **keywords: Any
+    context: cl.Context,
+    queue: Any,
+    layout: Strided,
+    allocator: Any,
+    data: Any = None,
+    offset: int = 0,
+    events: Any = None,
 ) -> Array:
     """An array without the constructor's 10 µs of checks."""
     element, shape, _ = layout
-    private: Any = {"_fast": True, "_size": math.prod(shape), "_context": context, "_queue": queue}
-    return Array(None, shape, element.dtype, strides=layout.byte_strides, **private, **keywords)
+    memory = allocator, data, offset, layout.byte_strides, events
+    return Array(
+        None,
+        shape,
+        element.dtype,
+        "C",
+        *memory,
+        _fast=True,
+        _size=math.prod(shape),
+        _context=context,
+        _queue=queue,
+    )
 
 
 class _InMemory:

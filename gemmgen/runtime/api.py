@@ -32,6 +32,7 @@ from gemmgen.transfer.channel import Load
 from gemmgen.transfer.staging import staging_of
 
 _TYPICAL_ROWS = 512
+_USUAL = 1, 0  # The defaults of alpha and beta, which need no check.
 
 _calls: Recent[object, Call] = Recent(4096)
 _setups: Recent[object, list[Setup]] = Recent(256)
@@ -83,6 +84,8 @@ def matmul(
         if key is None or operands[0] is not a or operands[1] is not b or operands[3] is not bias:
             call = _calls.get(key := _hashable_key(operands, options))
         call = call or _calls.put(key, Call(_setups_for(key, operands), operands))
+    if alpha is _USUAL[0] and beta is _USUAL[1]:
+        return call.run(operands, _USUAL)
     scalar = call.setup.scalar
     return call.run(operands, (scalar("alpha", alpha), scalar("beta", beta)))
 

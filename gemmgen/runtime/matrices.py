@@ -89,5 +89,6 @@ def _with_axis(x: Any, position: int) -> Any:
 
 
 def _view(x: Any, layout: Strided, offset: int) -> Array:
-    memory = {"data": buffer_of(x), "offset": x.offset + offset, "events": x.events}
-    return unchecked_array(x.context, x.queue, layout, **memory)
+    return unchecked_array(
+        x.context, x.queue, layout, None, buffer_of(x), x.offset + offset, x.events
+    )

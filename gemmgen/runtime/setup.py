@@ -84,7 +84,7 @@ class Setup:
         session, queue = self.session, self.work_queue.handle
         try:
             allocator = a.allocator or session.result_pool()
-            return unchecked_array(session.context, queue, layout, allocator=allocator)
+            return unchecked_array(session.context, queue, layout, allocator)
         except cl.Error as error:
             raise translated(error, Cause.MEMORY) from None
 
