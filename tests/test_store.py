@@ -3,12 +3,14 @@
 import json
 import os
 import random
+import shutil
 import signal
 import sqlite3
 import subprocess
 import sys
 import time
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +18,16 @@ import pytest
 from helpers import cli, described, integers, python, store
 
 import gemmgen
+from gemmgen.device.limits import Learned
 from gemmgen.errors import DatabaseError
+from gemmgen.problem.formats import FLOAT16, FLOAT32
 from gemmgen.store import files
-from gemmgen.store.reader import read
+from gemmgen.store.reader import read, read_trials
+from gemmgen.store.records import parse_problem, parse_trial
+from gemmgen.store.writer import Writer
 
 CARD = described("Card'); DROP TABLE winners; --")
+RELEASED = Path(__file__).with_name("released") / "001_create.db"  # As gemmgen 0.1.0 wrote it.
 
 # For each line of input, forks a writer that reports every row that it has committed.
 WRITERS = """
@@ -59,6 +66,58 @@ def test_a_measured_winner_stays_until_it_is_beaten(db):
     assert not store(db, CARD, "blocked:pad=3", seconds=1.0)
     assert not store(db, CARD, "blocked:pad=2", seconds=None)
     assert read(db).winners == [first]
+
+
+def test_winners_that_differ_only_in_a_format_coexist(db):
+    narrow = store(db, CARD, "blocked:pad=2", element=FLOAT16)
+    problem = replace(narrow.problem, formats=(FLOAT16.format, FLOAT16.format, FLOAT32.format))
+    wide = replace(narrow, problem=problem, profile=replace(narrow.profile, pad=3))
+    with closing(Writer(db)) as writer:
+        assert writer.put_winner(wide, ())
+        assert writer.winner(CARD.identity, narrow.problem, "blocked") == narrow
+    assert read(db).winners == [narrow, wide]
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_released_database_opens_whole(db, tmp_path, in_place):
+    shutil.copy(RELEASED, db)
+    old = shutil.copy(RELEASED, tmp_path / "old.db")
+    if in_place:
+        Writer(db).close()
+        assert ("002_formats",) in sql(db, "SELECT name FROM _sqlite_migrations")
+        for table in ("winners", "trials"):
+            filled = sql(old, f"SELECT *, dtype, dtype, dtype FROM {table}")
+            assert sql(db, f"SELECT * FROM {table}") == filled
+    contents, trials = read(db), read_trials(db)
+    assert (db.read_bytes() == RELEASED.read_bytes()) != in_place
+    assert not contents.faults
+    assert (len(contents.winners), len(trials)) == (5, 41)
+    assert list(contents.learned.values()) == [Learned(32, 8192)]
+    for table, entries in {
+        "winners": [(x.problem, x) for x in contents.winners],
+        "trials": [(parse_problem(row), parse_trial(row)) for row in trials],
+    }.items():
+        found = [
+            (*problem.shape.sizes, *map(str, problem.formats), str(x.profile), x.seconds)
+            for problem, x in entries
+        ]
+        columns = "m, n, k, batch, dtype, dtype, dtype, profile, seconds"
+        assert found == sql(old, f"SELECT {columns} FROM {table} ORDER BY rowid")
+
+
+def test_limits_from_a_newer_version_are_ignored_and_kept(db, tmp_path):
+    winner = store(db, CARD, "blocked:pad=2")
+    store(ours := tmp_path / "ours.db", CARD, "blocked:pad=2")
+    sql(db, "UPDATE devices SET limits = json_set(limits, '$.future', 7)")
+    assert (read(db).winners, read(db).faults) == ([winner], [])
+    store(db, CARD, "blocked:pad=2", shape="8")
+    assert cli("db", "merge", ours, "--db", db).exit_code == 0
+    assert cli("db", "merge", db, "--db", ours).exit_code == 0
+    out = tmp_path / "out.db"
+    assert cli("db", "export", out, "--db", db).exit_code == 0
+    for path in (db, ours, out):
+        assert sql(path, "SELECT json_extract(limits, '$.future') FROM devices") == [(7,)]
+        assert read(path).limits == {CARD.identity: CARD.limits}
 
 
 def corrupt(path):

@@ -36,7 +36,7 @@ def file_to_write(db: PathSpec) -> Path:
 
 
 def files_to_read(db: PathSpec) -> list[Path]:
-    """In order of priority. Only a file that the caller names has to exist."""
+    """The files in order of priority. Only a file that the caller names has to exist."""
     named = named_file(db)
     found = [path for path in (named, user_file(), PACKAGED) if path and os.access(path, os.F_OK)]
     return list(dict.fromkeys([named, *found] if named and db is not None else found))
@@ -54,7 +54,7 @@ def explaining(path: Path) -> Iterator[None]:
 
 @contextmanager
 def reading(path: Path) -> Iterator[Database]:
-    """The file in the current format. Neither it nor its folder is written to."""
+    """Open a file, migrating it in memory if it is old. Nothing is written to it or its folder."""
     with explaining(path):
         if not path.is_file():
             raise DatabaseError(f"there is no profile database at {path}")

@@ -29,10 +29,14 @@ class Contents:
     """All that a look-up needs of one file."""
 
     path: Path
-    limits: dict[Identity, Limits]
+    limits_json: dict[Identity, str]  # As stored, so that a copy keeps limits that we do not know.
     winners: list[Winner]
     learned: dict[tuple[Identity, str, str], Learned]  # By device, driver and family.
     faults: list[str]  # One message for each row that had to be left out.
+
+    @property
+    def limits(self) -> dict[Identity, Limits]:
+        return {device: parse_limits(text) for device, text in self.limits_json.items()}
 
 
 def read(path: Path) -> Contents:
@@ -42,12 +46,12 @@ def read(path: Path) -> Contents:
 
 
 def forget() -> None:
-    """A write within the clock's resolution leaves a file's time unchanged."""
+    """For after a write, which may be too quick to change the file's modification time."""
     _read.cache_clear()
 
 
 def with_devices(db: Database, table: str, where: Row | None = None) -> Iterator[Row]:
-    """A table's rows, each joined with its device's. Only `where`'s values may be foreign text."""
+    """A table's rows, each joined with its device's. Only `where`'s values are escaped."""
     conditions = " AND ".join(f"{name} = :{name}" for name in where or ()) or "TRUE"
     return db.query(
         f"SELECT {table}.rowid AS row, devices.*, {table}.* FROM {table} "
@@ -65,10 +69,8 @@ def _read(path: Path, state: object) -> Contents:
     faults: list[str] = []
 
     def valid(db: Database, table: str, parse: Callable[[Row], T]) -> Iterator[T]:
-        devices = table == "devices"
-        for row in (
-            db.query("SELECT id AS row, * FROM devices") if devices else with_devices(db, table)
-        ):
+        devices = db.query("SELECT id AS row, * FROM devices")
+        for row in devices if table == "devices" else with_devices(db, table):
             try:
                 yield parse(row)
             except ROW_ERRORS as error:
@@ -86,8 +88,9 @@ def read_trials(path: Path) -> list[Row]:
         return list(with_devices(db, "trials"))
 
 
-def _keyed_limits(row: Row) -> tuple[Identity, Limits]:
-    return parse_identity(row), parse_limits(row["limits"])
+def _keyed_limits(row: Row) -> tuple[Identity, str]:
+    parse_limits(row["limits"])  # Raises if they are invalid.
+    return parse_identity(row), row["limits"]
 
 
 def _keyed_learned(row: Row) -> tuple[tuple[Identity, str, str], Learned]:

@@ -33,7 +33,7 @@ class Winner:
     driver: str
     generator: int
     seconds: float | None  # None if the device was absent.
-    default_seconds: float | None = None  # What the untuned default took.
+    default_seconds: float | None = None  # The seconds that the family's untuned default took.
 
     @property
     def measured(self) -> bool:
@@ -77,7 +77,7 @@ def winner_columns(winner: Winner) -> dict[str, Any]:
 
 
 def parse_winner(row: Row) -> Winner:
-    """From a row of `winners` joined with its device's."""
+    """Parse a row of `winners` joined with its device's."""
     profile = _profile(row["profile"])
     if profile.family != row["family"]:
         raise ValueError(f"the profile is not of the family {row['family']!r}")

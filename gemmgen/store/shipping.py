@@ -14,7 +14,7 @@ from gemmgen.store.writer import Writer
 
 
 def sound_contents(path: Path) -> Contents:
-    """To copy a file without its invalid rows would lose them unseen."""
+    """Refuses a file with invalid rows, because a copy would silently leave them out."""
     contents = read(path)
     if contents.faults:
         raise DatabaseError("\n".join(contents.faults))
@@ -31,7 +31,7 @@ def merge(sources: list[Path], into: Path) -> None:
 
 
 def export(sources: list[Contents], out: Path) -> None:
-    """Winners and learned limits only: trials hold build logs, and those hold paths."""
+    """Write only winners and learned limits, because trials hold build logs with local paths."""
     if out.exists() and read_trials(out):
         raise DatabaseError(
             f"{out} holds trials, so it is not an earlier export; name another file"
@@ -51,7 +51,7 @@ def export(sources: list[Contents], out: Path) -> None:
 def only(contents: Contents, devices: Collection[Identity]) -> Contents:
     return replace(
         contents,
-        limits={device: x for device, x in contents.limits.items() if device in devices},
+        limits_json={key: x for key, x in contents.limits_json.items() if key in devices},
         winners=[winner for winner in contents.winners if winner.device in devices],
         learned={key: x for key, x in contents.learned.items() if key[0] in devices},
     )

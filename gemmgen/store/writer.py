@@ -83,7 +83,7 @@ class Writer:
         return None
 
     def put_winner(self, winner: Winner, beaten: Collection[Profile]) -> bool:
-        """Store `winner`, unless its place is held by a measured profile that it has not beaten."""
+        """Store `winner`, unless the row holds another measured profile that is not in `beaten`."""
         with self._writing():
             holder = self.winner(winner.device, winner.problem, winner.profile.family)
             if holder and holder.measured:
@@ -96,7 +96,7 @@ class Writer:
     def absorb(self, other: Contents, trials: list[Row]) -> None:
         """Merge another file's rows. The outcome depends on neither order nor repetition."""
         with self._writing():
-            ids = {device: self._merged_device(device, x) for device, x in other.limits.items()}
+            ids = {device: self._merge_device(device, x) for device, x in other.limits_json.items()}
             for winner in other.winners:
                 holder = self.winner(winner.device, winner.problem, winner.profile.family)
                 self._insert_winner(
@@ -136,29 +136,31 @@ class Writer:
         row = {"device_id": device_id, **winner_columns(winner)}
         self._db.table("winners").insert(row, replace=True)
 
-    def _merged_device(self, identity: Identity, limits: Limits) -> int:
-        """Two machines may report one device differently; the larger description is kept."""
-        rows = self._db.table("devices").rows_where(
-            " AND ".join(f"{name} = :{name}" for name in asdict(identity)), asdict(identity)
-        )
-        known = [limits, *(parse_limits(row["limits"]) for row in rows)]
-        return self._device_id(identity, max(known, key=lambda x: (x.compute_units, repr(x))))
+    def _merge_device(self, identity: Identity, limits: str) -> int:
+        """Two machines may report one device differently. The larger description is kept whole."""
+        devices = self._db.table("devices")
+        device_id = int(devices.lookup(asdict(identity), {"limits": limits}))
+        larger = max(limits, devices.get(device_id)["limits"], key=_size_of_description)
+        devices.update(device_id, {"limits": larger})
+        return device_id
 
     def _device_id(self, identity: Identity, limits: Limits) -> int:
-        devices, reported = self._db.table("devices"), {"limits": json.dumps(asdict(limits))}
-        device_id = int(devices.lookup(asdict(identity), reported))
-        devices.update(device_id, reported)
+        """Also updates the limits, but keeps any that only a newer gemmgen knows."""
+        devices, text = self._db.table("devices"), json.dumps(asdict(limits))
+        device_id = int(devices.lookup(asdict(identity), {"limits": text}))
+        with suppress(*ROW_ERRORS):  # Damaged limits are replaced.
+            text = json.dumps(json.loads(devices.get(device_id)["limits"]) | asdict(limits))
+        devices.update(device_id, {"limits": text})
         return device_id
 
 
+def _size_of_description(text: str) -> tuple[object, ...]:
+    """A total order. If the known limits are equal, the description with more limits is larger."""
+    limits = parse_limits(text)
+    return limits.compute_units, repr(limits), len(text), text
+
+
 def _merit(winner: Winner) -> tuple[object, ...]:
-    """A total order. By the shortest time, a slower machine never displaces a faster one's."""
-    time = -(winner.seconds or 0)
-    return (
-        winner.measured,
-        winner.generator,
-        time,
-        str(winner.profile),
-        winner.driver,
-        winner.default_seconds or 0,
-    )
+    """A total order. The shortest time wins, so a slower machine never displaces a faster one."""
+    ties = str(winner.profile), winner.driver, winner.default_seconds or 0
+    return winner.measured, winner.generator, -(winner.seconds or 0), *ties
