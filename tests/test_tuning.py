@@ -14,11 +14,13 @@ from helpers import GPU, cli, command, described, integers, store, work_items
 import gemmgen
 from gemmgen.choice.catalogue import Catalogue
 from gemmgen.codegen.rules import refusals
+from gemmgen.driver.worker import Worker
 from gemmgen.families.blocked import Blocked
 from gemmgen.problem.shapes import Problem, Shape
 from gemmgen.store.reader import read
+from gemmgen.tuning.bench import Bench
+from gemmgen.tuning.budget import Budget
 from gemmgen.tuning.search import Search
-from gemmgen.tuning.worker import Worker
 
 
 def trials(db):
@@ -45,6 +47,25 @@ def wait_for_trials(db, count):
             if len(trials(db)) >= count:
                 return
         time.sleep(0.05)
+
+
+def test_a_budget_is_shared_out_by_its_clock():
+    now = 100.0
+    budget = Budget(60, clock=lambda: now)
+    now += 20
+    share = budget.share(1 / 4)
+    now += 12
+    assert (budget.left, share.left, share.left_with_overtime, share.exhausted) == (
+        28,
+        -2,
+        5,
+        False,
+    )
+    now += 35
+    assert budget.exhausted
+    assert budget.share(1).left_with_overtime == pytest.approx(7)
+    budget.extend(1)
+    assert not budget.exhausted
 
 
 def test_the_search_proposes_only_new_valid_profiles_and_improves():
@@ -156,14 +177,15 @@ def test_noise_cannot_keep_the_earlier_choice_out_of_the_final(db, monkeypatch):
     before = gemmgen.plan(a, a).profile
 
     def noisy(worker, method, *arguments, timeout):
-        """The earlier choice is disturbed the first time, and each rival ever after."""
-        if method != "measure":
+        """The earlier choice is disturbed the first time, and each other profile ever after."""
+        if method is not Bench.measure:
             return None  # No kernel is built or run.
         first = arguments[0] not in seen
         seen.append(arguments[0])
         return (2e-3 if first else 1e-3) if arguments[0] == before else (1e-3 if first else 1.1e-3)
 
     monkeypatch.setattr(Worker, "call", noisy)
+    monkeypatch.setattr(Worker, "start", lambda worker: None)
     result = cli("tune", "--shape", 40, "--budget", 1.5, "--db", db)
     assert len(set(seen)) > 1
     assert "1.00x  matmul before this run" in result.stdout

@@ -23,35 +23,27 @@ def db() -> None:
 @json_option
 def list_winners(db: Path | None, as_json: bool) -> None:
     """List the winners in one database, or in all that matmul reads."""
-    entries, faults = [], []
+    winners, faults = {}, []
     for path in [db.absolute()] if db else files_to_read(None):
         try:
             contents = read(path)
         except DatabaseError as error:
             faults.append(str(error))
             continue
-        entries += [(winner, path) for winner in contents.winners]
+        winners[path] = contents.winners
         faults += contents.faults
+        if contents.winners and not as_json:
+            notice(str(path))
+            rows = (
+                (x.device, x.problem, speed(x.problem, x.seconds, "unmeasured"), x.profile)
+                for x in contents.winners
+            )
+            print_table("device,problem,GFLOP/s,profile", rows)
     if as_json:
-        print_json([winner_json(winner) | {"database": str(path)} for winner, path in entries])
-    for path in dict.fromkeys(path for _, path in entries if not as_json):
-        notice(str(path))
-        print_table(
-            ("device", "problem", "GFLOP/s", "profile"),
-            (
-                (
-                    x.device,
-                    x.problem,
-                    speed(x.problem.shape.flops, x.seconds, "unmeasured"),
-                    x.profile,
-                )
-                for x, source in entries
-                if source == path
-            ),
-        )
+        print_json(winner_json(x) | {"database": str(db)} for db in winners for x in winners[db])
     if faults:
         raise DatabaseError("\n".join(faults))
-    if not entries:
+    if not any(winners.values()):
         notice("No winners are stored. `gemmgen tune` finds some.")
 
 

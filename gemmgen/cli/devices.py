@@ -26,14 +26,12 @@ def devices(db: Path | None, as_json: bool) -> None:
         raise DeviceError(how_to_get_a_driver())
     if as_json:
         print_json(
-            [
-                asdict(device) | {"learned": {name: asdict(x) for name, x in learned.items()}}
-                for device, learned in found.items()
-            ]
+            asdict(device) | {"learned": {name: asdict(x) for name, x in learned.items()}}
+            for device, learned in found.items()
         )
-        return
-    headers = "index,device,type,units,work-items,local,memory,float64,driver"
-    print_table(headers.split(","), (_row(device, learned) for device, learned in found.items()))
+    else:
+        headers = "index,device,type,units,work-items,local,memory,float64,driver"
+        print_table(headers, map(_row, found, found.values()))
 
 
 def _learned(device: Device, db: Path | None) -> dict[str, Learned]:

@@ -1,7 +1,6 @@
 """gemmgen bench and gemmgen verify"""
 
 from contextlib import closing
-from typing import Any
 
 import click
 
@@ -11,11 +10,11 @@ from gemmgen.cli.what import What, what_options
 from gemmgen.codegen.rules import require_valid
 from gemmgen.device.identity import printable
 from gemmgen.device.selection import select, strongest
+from gemmgen.driver.worker import Worker
 from gemmgen.errors import GemmgenError
 from gemmgen.store.records import Winner, target_columns
-from gemmgen.tuning.bench import time_matmul
+from gemmgen.tuning.bench import Bench, time_matmul
 from gemmgen.tuning.targets import require_fit
-from gemmgen.tuning.worker import Worker
 
 _VERIFY_SECONDS = 60
 
@@ -26,34 +25,24 @@ _VERIFY_SECONDS = 60
 def bench(what: What, as_json: bool) -> None:
     """Time what matmul would run on device arrays, and check its result."""
     device, problems = what.resolve()
-    select(device)
+    select(device)  # Refuses a device that is not attached.
     for problem in problems:
         require_fit(device, problem)
     results = [(x, *time_matmul(device, x, what.family, what.db)) for x in problems]
     if as_json:
         print_json(
-            [
-                target_columns(problem, choice.profile.family)
-                | {"profile": str(choice.profile), "origin": choice.origin, "seconds": seconds}
-                | {"gflops": problem.flops / seconds / 1e9}
-                for problem, choice, seconds in results
-            ]
+            target_columns(problem, choice.profile.family)
+            | {"profile": str(choice.profile), "origin": choice.origin, "seconds": seconds}
+            | {"gflops": problem.flops / seconds / 1e9}
+            for problem, choice, seconds in results
         )
-        return
-    notice(f"On {device}")
-    print_table(
-        ("problem", "ms", "GFLOP/s", "origin", "profile"),
-        (
-            (
-                x,
-                f"{seconds * 1e3:.3f}",
-                speed(x.flops, seconds),
-                choice.origin,
-                choice.profile,
-            )
-            for x, choice, seconds in results
-        ),
-    )
+    else:
+        notice(f"On {device}")
+        rows = (
+            (problem, f"{seconds * 1e3:.3f}", speed(problem, seconds), x.origin, x.profile)
+            for problem, x, seconds in results
+        )
+        print_table("problem,ms,GFLOP/s,origin,profile", rows)
 
 
 @click.command()
@@ -64,17 +53,16 @@ def verify(what: What, as_json: bool) -> None:
     device = select(what.device, absent_too=True)
     catalogue = Catalogue.read(device, what.db)
     winners = what.among(catalogue.own_winners())
-    runner = device if device.attached else strongest()
-    notice(f"Checking {len(winners)} stored winners of {device} on {runner}")
-    with closing(Worker(runner, what.db)) as worker:
-        faults = [_fault(worker, catalogue, winner) for winner in winners]
-    results: list[Any] = list(zip(winners, faults, strict=True))
+    attached = device if device.attached else strongest()
+    notice(f"Checking {len(winners)} stored winners of {device} on {attached}")
+    with closing(Worker(Bench, attached, what.db)) as worker:
+        results = [(x, _fault(worker, catalogue, x)) for x in winners]
     if as_json:
-        print_json([winner_json(x) | {"ok": not fault, "fault": fault} for x, fault in results])
+        print_json(winner_json(x) | {"ok": not fault, "fault": fault} for x, fault in results)
     else:
         rows = ((x.problem, fault or "ok", x.profile) for x, fault in results)
-        print_table(("problem", "result", "profile"), rows)
-    if any(faults):
+        print_table("problem,result,profile", rows)
+    if any(fault for _, fault in results):
         notice("Run `gemmgen tune` on those shapes to replace the winners that failed.")
         raise SystemExit(1)
 
@@ -82,7 +70,7 @@ def verify(what: What, as_json: bool) -> None:
 def _fault(worker: Worker, catalogue: Catalogue, winner: Winner) -> str | None:
     try:
         require_valid(winner.profile, winner.problem.kind, catalogue.limits(winner.profile.family))
-        worker.call("remember", winner.profile, winner.problem, timeout=_VERIFY_SECONDS)
+        worker.call(Bench.remember, winner.profile, winner.problem, timeout=_VERIFY_SECONDS)
     except GemmgenError as error:
         return printable(str(error))
     return None

@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from gemmgen.device.identity import printable
+from gemmgen.problem.shapes import Problem
 from gemmgen.store.records import Winner, target_columns
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
@@ -20,12 +21,14 @@ def notice(message: str) -> None:
 
 
 def print_json(value: object) -> None:
-    click.echo(json.dumps(value, indent=2))
+    """A generator is printed as a list."""
+    click.echo(json.dumps(value, indent=2, default=list))
 
 
-def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def print_table(headers: str, rows: Iterable[Sequence[object]]) -> None:
+    """`headers` are separated by commas."""
     table = Table(box=None, pad_edge=False)
-    for header in headers:
+    for header in headers.split(","):
         table.add_column(header, overflow="fold")
     for row in rows:
         table.add_row(*(Text(printable(str(cell))) for cell in row))
@@ -35,8 +38,8 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     console.print(table)
 
 
-def speed(flops: int, seconds: float | None, otherwise: str = "-") -> str:
-    return f"{flops / seconds / 1e9:,.1f}" if seconds else otherwise
+def speed(problem: Problem, seconds: float | None, otherwise: str = "-") -> str:
+    return f"{problem.flops / seconds / 1e9:,.1f}" if seconds else otherwise
 
 
 def winner_json(winner: Winner) -> dict[str, Any]:

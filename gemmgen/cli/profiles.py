@@ -18,10 +18,7 @@ def check(text: str, what: What, as_json: bool) -> None:
     """Check a profile against a device's limits. Exits with 1 and every reason if it fails."""
     profile = Profile.parse(text)
     device, problems = what.resolve()
-    problems = (
-        problems if what.has_shapes else [x for x in problems if x.shape == problems[0].shape]
-    )
-    problems = [problem.real for problem in problems]
+    problems = [x.real for x in problems if what.has_shapes or x.shape == problems[0].shape]
     limits = Catalogue.read(device, what.db).limits(profile.family)
     reasons = list(dict.fromkeys(r for x in problems for r in refusals(profile, x.kind, limits)))
     needed = max((profile.resources(x.element) for x in problems), key=lambda x: x.local_bytes)

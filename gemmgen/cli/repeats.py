@@ -13,14 +13,14 @@ class StrictGroup(click.Group):
     ) -> tuple[str | None, click.Command | None, list[str]]:
         name, command, rest = super().resolve_command(ctx, args)
         if command and not ctx.resilient_parsing:
-            # Resilient, so that the real parse is the one to report any other mistake.
-            trial = click.Context(command, ctx, name, resilient_parsing=True)
-            _, _, given = command.make_parser(trial).parse_args(list(rest))
+            # This parse ignores other mistakes, so that the real parse reports them.
+            lenient = click.Context(command, ctx, name, resilient_parsing=True)
+            _, _, given = command.make_parser(lenient).parse_args(list(rest))
             for option, count in Counter(given).items():
-                single = isinstance(option, click.Option) and not (
-                    option.multiple or option.is_flag
+                repeatable = (
+                    not isinstance(option, click.Option) or option.multiple or option.is_flag
                 )
-                if single and count > 1:
+                if count > 1 and not repeatable:
                     message = f"{option.opts[0]} takes one value, but was given {count} times"
-                    raise click.UsageError(message, trial)
+                    raise click.UsageError(message, lenient)
         return name, command, rest

@@ -72,7 +72,7 @@ class What:
         return shapes | {as_looked_up(Problem(x)).shape for x in shapes if x.n == 1}
 
     def among(self, winners: list[Winner]) -> list[Winner]:
-        """Those that the options select. An option that is not given selects all."""
+        """The winners that the options select. An option that is not given selects all."""
         shapes, elements = self.stored_shapes, self.elements
         return [
             winner
@@ -83,15 +83,13 @@ class What:
             and (not self.layouts or winner.problem.layout in self.layouts)
         ]
 
-    def resolve(self, enough: int | None = None) -> tuple[Device, list[Problem]]:
+    def resolve(self, most: int | None = None) -> tuple[Device, list[Problem]]:
         shapes: list[ShapeSpec] = list(self.shapes)
         if self.shapes_file:
             elements = self.elements or [FLOAT32]
             layouts = list(self.layouts) or ["NN"]
-            shapes += read_problems(self.shapes_file, elements, layouts, self.precision, enough)
-        return resolve(
-            self.device, shapes or None, self.dtypes, self.layouts, self.precision, enough
-        )
+            shapes += read_problems(self.shapes_file, elements, layouts, self.precision, most)
+        return resolve(self.device, shapes or None, self.dtypes, self.layouts, self.precision, most)
 
 
 def what_options(command: Callable[..., None]) -> Callable[..., None]:

@@ -33,11 +33,11 @@ def read_problems(
     elements: list[Element],
     layouts: list[str],
     precision: str,
-    enough: int | None = None,
+    most: int | None = None,
 ) -> list[Problem]:
-    """The file's distinct rows. Where one has no dtype, layout or precision, these stand in.
+    """The file's distinct rows. The arguments stand in for a missing dtype, layout or precision.
 
-    Reading stops once there are `enough` problems.
+    Reading stops once there are more than `most` problems.
     """
     lines = _lines(path)
     start, delimiter, header = _header(path, lines)
@@ -47,7 +47,7 @@ def read_problems(
     pick = operator.itemgetter(*columns.values())
     problems: dict[Problem, None] = {}
     seen, summaries = set(), []
-    # A column with such a word in every row holds data, such as the kind of a reduction.
+    # A column with a word like "sum" in every row holds data, such as the kind of a reduction.
     label_columns = [
         at
         for at in range(len(header))
@@ -66,7 +66,7 @@ def read_problems(
             problems |= dict.fromkeys(_problems(row, elements, layouts, precision))
         except GemmgenError as error:
             raise ShapeError(f"{path}, line {number}: {error}") from None
-        if enough and len(problems) >= enough:
+        if most and len(problems) > most:
             break
     if summaries:
         listed = ", ".join(map(str, summaries[:10])) + ", ..." * (len(summaries) > 10)
@@ -93,7 +93,7 @@ def require_replaceable(path: Path) -> None:
 
 
 def _recording(calls: Mapping[Problem, int]) -> bytes:
-    """The products that take the most arithmetic come first."""
+    """A recording's bytes. The products that take the most arithmetic come first."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow([*_COLUMNS, "calls"])
@@ -104,7 +104,7 @@ def _recording(calls: Mapping[Problem, int]) -> bytes:
 
 
 def _is_recording(content: bytes) -> bool:
-    """Whether recording the products that it lists would give these very bytes."""
+    """Whether `content` is exactly what recording the products that it lists would write."""
     calls = {}
     try:
         for line in content.decode().splitlines()[1:]:
@@ -185,7 +185,7 @@ def _batch_columns(where: str, header: list[str], sample: list[Row]) -> list[int
 
 
 def _is_comment(cells: list[str]) -> bool:
-    # With the space, as #DIV/0! and #N/A are a spreadsheet's errors.
+    # A comment needs the space, because #DIV/0! and #N/A are a spreadsheet's errors.
     return cells[0].startswith("# ")
 
 
@@ -202,7 +202,7 @@ def _problems(
 
 
 def _size(name: str, text: str) -> int:
-    """Sizes are whole, so 4,096 and 4.096 can only be thousands; and 512.0 or 512,00 decimals."""
+    """Sizes are whole, so the mark in 4,096 or 4.096 groups digits, and in 512,00 is decimal."""
     if re.fullmatch(r"[1-9][0-9]{0,2}[.,]000", text):
         raise ShapeError(
             f"{name} is {text!r}, which may or may not be thousands; write only digits"

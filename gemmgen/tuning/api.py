@@ -12,7 +12,7 @@ from gemmgen.device.selection import DeviceSpec, select, strongest
 from gemmgen.errors import OptionError, ShapeError
 from gemmgen.problem.formats import FLOAT32, float_element
 from gemmgen.problem.shapes import Problem, Shape
-from gemmgen.store.files import PathSpec
+from gemmgen.store.files import PathSpec, file_to_write
 from gemmgen.store.records import Winner
 from gemmgen.tuning.budget import Budget
 from gemmgen.tuning.progress import Progress
@@ -40,17 +40,14 @@ def tune(
     A shape is `(m, n, k)`, `(batch, m, n, k)`, one side, or a text such as "512x256x128".
     """
     # Imported here so that a program that only multiplies never loads Optuna.
-    from gemmgen.tuning.tuner import tune_device
+    from gemmgen.tuning.tuner import tune_devices
 
-    if isinstance(shapes, Iterator):
-        shapes = list(shapes)
-    winners = []
-    names = each_device(device)
-    for name, share in zip(names, Budget.shares(budget, len(names)), strict=True):
-        chosen, problems = resolve(name, shapes, dtype, layout, precision, share.enough_problems)
-        outcomes = tune_device(chosen, problems, family, share, db, Progress(), storage)
-        winners += [outcome.winner for outcome in outcomes]
-    return winners
+    allowed = Budget(budget)
+    shapes = list(shapes) if isinstance(shapes, Iterator) else shapes
+    most = allowed.most_problems
+    work = [resolve(x, shapes, dtype, layout, precision, most) for x in each_device(device)]
+    outcomes = tune_devices(work, family, allowed, file_to_write(db), Progress(), storage)
+    return [outcome.winner for outcome in outcomes]
 
 
 def each_device(spec: DeviceSpec) -> list[DeviceSpec]:
@@ -67,9 +64,9 @@ def resolve(
     dtype: DTypeLike | Sequence[DTypeLike] | None,
     layout: str | Sequence[str] | None,
     precision: str,
-    enough: int | None = None,
+    most: int | None = None,
 ) -> tuple[Device, list[Problem]]:
-    """The device, and every combination of the shapes, dtypes and layouts, up to `enough`."""
+    """The device, and each combination of shape, dtype and layout; at most one more than `most`."""
     elements = [float_element(each) for each in _listed(dtype)] or [FLOAT32]
     layouts = [str(each).strip().upper() for each in _listed(layout)]
     chosen = select(device, max(elements, key=lambda element: element.size), absent_too=True)
@@ -88,7 +85,7 @@ def resolve(
         for each in layouts or [usual]
     ):
         problems[problem] = None
-        if len(problems) == enough:
+        if most and len(problems) > most:
             break
     if not problems:
         raise OptionError("the list of shapes is empty")

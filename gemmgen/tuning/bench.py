@@ -3,6 +3,7 @@
 import math
 import statistics
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 from gemmgen.choice.candidates import Choice
@@ -15,7 +16,6 @@ from gemmgen.driver.errors import await_success, failing_as
 from gemmgen.driver.session import Session, own_session
 from gemmgen.errors import Cause
 from gemmgen.problem.shapes import Problem
-from gemmgen.recent import Recent
 from gemmgen.timing import repeats_for, sample
 from gemmgen.tuning.workload import Workload
 from gemmgen.verify.gates import IsolatedGates, gates_of
@@ -23,42 +23,37 @@ from gemmgen.verify.gates import IsolatedGates, gates_of
 _SAMPLES = 5
 _ENOUGH_SECONDS = 0.1
 _RETRIES = 3
-_SLACK = 1e-4  # What waiting adds to a single run.
+_SLACK = 1e-4  # The seconds that waiting for the device adds to a single call.
 
 
 class Bench:
     def __init__(self, device: Device, db: Path | None) -> None:
         self._session = own_session(device)
-        self._gates = IsolatedGates(
-            self._session.context, self._session.handle, self._session.programs
-        )
+        self._gates = IsolatedGates(self._session)
         self._catalogue = Catalogue.read(device, db)
-        self._selections: Recent[tuple[Profile, Problem], Selection] = Recent(64)
+        self._selection = lru_cache(maxsize=64)(self._select)
         self._workload: Workload | None = None
-
-    def ready(self) -> None:
-        """Returns once the device is open."""
 
     def verify(self, profile: Profile, problem: Problem) -> None:
         self._selection(profile, problem)
 
     def prepare(self, profile: Profile, problem: Problem) -> None:
-        """All that can be done while other workers do the same."""
+        """Build and make the operands: the steps that need not wait for an idle device."""
         self._selection(profile, problem)
         self._operands(problem)
 
-    def scout(self, profile: Profile, problem: Problem) -> None:
-        """Also leave the driver's cache the kernel that other shapes may need: split, or not."""
+    def prepare_for_others(self, profile: Profile, problem: Problem) -> None:
+        """Build the kernel both with and without a split of k, as other shapes may need either."""
         self.prepare(profile, problem)
         self._selection(replace(profile, split_k=1 + (profile.split_k == 1)), problem)
 
     def measure(self, profile: Profile, problem: Problem, cutoff: float = math.inf) -> float:
-        """The seconds for one product. A candidate slower than `cutoff` gets only one run."""
+        """The seconds for one product. A candidate slower than `cutoff` is not sampled fully."""
         selection, workload = self._selection(profile, problem), self._operands(problem)
         return measure(self._session, selection, workload, cutoff)
 
     def remember(self, profile: Profile, problem: Problem) -> None:
-        """Leave the binary and the verdict for `matmul`, whichever way the verdict goes."""
+        """Save the verdict, good or bad, and a good kernel's binary in the cache for `matmul`."""
         self._gates.failed.clear()
         try:
             self._gates.remember(self._selection(profile, problem).schedule)
@@ -66,19 +61,15 @@ class Bench:
             for schedule, failure in self._gates.failed:
                 self._gates.remember(schedule, failure)
 
-    def _selection(self, profile: Profile, problem: Problem) -> Selection:
-        key = profile, problem
-        return self._selections.get(key) or self._selections.put(
-            key, select_dense(self._catalogue, problem, self._gates, forced=profile)
-        )
+    def _select(self, profile: Profile, problem: Problem) -> Selection:
+        return select_dense(self._catalogue, problem, self._gates, forced=profile)
 
     def _operands(self, problem: Problem) -> Workload:
         if self._workload is None or self._workload.problem != problem:
-            self._workload = None
+            self._workload = None  # Frees the old operands before the new ones are allocated.
             self._session.release_memory()
-            self._workload = Workload(
-                self._session.queue, problem, self._session.device.limits.kind == "cpu"
-            )
+            on_cpu = self._session.device.limits.kind == "cpu"
+            self._workload = Workload(self._session.queue, problem, on_cpu)
         return self._workload
 
 
@@ -89,18 +80,17 @@ def time_matmul(
     session = own_session(device)
     selection = select_dense(Catalogue.read(device, db), problem, gates_of(session), family)
     workload = Workload(session.queue, problem, device.limits.kind == "cpu")
-    return selection.choice, statistics.median(
-        measure(session, selection, workload) for _ in range(3)
-    )
+    times = [measure(session, selection, workload) for _ in range(3)]
+    return selection.choice, statistics.median(times)
 
 
 def measure(
     session: Session, selection: Selection, workload: Workload, cutoff: float = math.inf
 ) -> float:
-    """Calls it as a plan does, so that the host's share of the time is the same."""
+    """The seconds for one product, called as a plan calls it so that the host's time counts too."""
     queue, profile = session.work_queue(session.queue), selection.choice.unsplit
     values = (workload.offset, workload.offset, workload.offset, 0, 1, 0)
-    run = BoundCall(selection.built, selection.sizes, queue, workload.buffers, values)
+    call = BoundCall(selection.built, selection.sizes, queue, workload.buffers, values)
 
     def wait() -> None:
         assert queue.last
@@ -108,16 +98,16 @@ def measure(
 
     workload.poison()
     with failing_as(Cause.LAUNCH):
-        seconds = sample(run, wait)
+        seconds = sample(call, wait)
         workload.check(profile.scheme(workload.problem.element.real).precision)
-        # The first run also paid for its memory, and any may have met another worker's check.
+        # The first call also allocates memory, and any call may overlap another worker's check.
         for retry in range(_RETRIES):
             if seconds < max(cutoff, _ENOUGH_SECONDS) and (not retry or seconds > cutoff + _SLACK):
-                seconds = min(seconds, sample(run, wait))
+                seconds = min(seconds, sample(call, wait))
         if seconds > cutoff + _SLACK:
             return seconds
         repeats = repeats_for(seconds)
         count = min(_SAMPLES, math.ceil(_ENOUGH_SECONDS / seconds))
-        samples = sorted(sample(run, wait, repeats) for _ in range(count))
+        samples = sorted(sample(call, wait, repeats) for _ in range(count))
     # Disturbances only ever add time.
     return statistics.mean(samples[:2])

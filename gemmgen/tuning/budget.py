@@ -1,35 +1,41 @@
-"""The time that a tuning command may take, counted from before it reads its shapes."""
+"""The time that tuning may take. Nothing else in the tuner's process reads a clock."""
 
 import time
-from dataclasses import dataclass
-from typing import Self
+from collections.abc import Callable
 
 from gemmgen.errors import OptionError
 
-MAX_SECONDS = 30 * 24 * 3600
-# No problem is timed in under 10 ms, so a longer list would only use the budget up on reading.
-_PROBLEMS_A_SECOND = 100
-_LEAST_PROBLEMS = 1000
+_MOST_SECONDS = 30 * 24 * 3600
+_OVERTIME_SECONDS = 7.0  # Only for finding a first winner, or for storing one.
 
 
-@dataclass(frozen=True)
 class Budget:
-    seconds: float
-    end: float  # By time.monotonic.
+    """Starts when it is made."""
 
-    @classmethod
-    def shares(cls, seconds: float, count: int) -> list[Self]:
-        """Equal parts of `seconds` from now, one after another."""
-        if not isinstance(seconds, int | float) or not 0 < seconds <= MAX_SECONDS:
-            raise OptionError(f"the budget must be more than 0 and at most {MAX_SECONDS} seconds")
-        now, share = time.monotonic(), seconds / count
-        return [cls(share, now + share * (position + 1)) for position in range(count)]
-
-    @property
-    def most_problems(self) -> int:
-        return max(_LEAST_PROBLEMS, int(self.seconds * _PROBLEMS_A_SECOND))
+    def __init__(self, seconds: float, clock: Callable[[], float] = time.monotonic) -> None:
+        if not isinstance(seconds, int | float) or not 0 < seconds <= _MOST_SECONDS:
+            raise OptionError(f"the budget must be more than 0 and at most {_MOST_SECONDS} seconds")
+        self.seconds, self.clock = seconds, clock
+        self._end = clock() + seconds
+        # No problem is timed in under 10 ms, so reading a longer list would only waste time.
+        self.most_problems = max(1000, int(seconds * 100))
 
     @property
-    def enough_problems(self) -> int:
-        """How many to read: one more than can be tuned shows that the list goes on."""
-        return self.most_problems + 1
+    def left(self) -> float:
+        """Negative during the overtime."""
+        return self._end - self.clock()
+
+    @property
+    def left_with_overtime(self) -> float:
+        return self.left + _OVERTIME_SECONDS
+
+    @property
+    def exhausted(self) -> bool:
+        return self.left_with_overtime <= 0
+
+    def share(self, fraction: float) -> "Budget":
+        """Part of what is left, from now. Even an empty share has its overtime."""
+        return Budget(max(fraction * self.left, 1e-9), self.clock)
+
+    def extend(self, seconds: float) -> None:
+        self._end += seconds

@@ -1,17 +1,16 @@
-"""What a tuning run tells whoever is watching."""
+"""What the tuner reports, while it works and afterwards."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from gemmgen.store.records import Trial, Winner
 from gemmgen.tuning.targets import Target
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(NamedTuple):
     winner: Winner
-    before: float | None  # The seconds that the baseline's earlier choice took, in the same run.
     trials: int
-    baseline: str = "matmul"  # The call that now runs the winner.
+    before: float | None = None  # The seconds that `baseline`'s earlier choice took beside it.
+    baseline: str = "matmul"  # The call that now uses the winner.
 
 
 class Progress:
@@ -22,5 +21,3 @@ class Progress:
     def started(self, target: Target) -> None: ...
 
     def tried(self, target: Target, trial: Trial) -> None: ...
-
-    def finished(self, outcome: Outcome) -> None: ...

@@ -27,8 +27,7 @@ from gemmgen.problem.shapes import Problem
 _SHARE_OF_STEPS = 0.75
 _LEADERS = 3
 _DRAWS, _STEPS = 8, 300
-# The cost model is rough, but not this rough.
-_HOPELESS = 3
+_HOPELESS = 3  # A profile that is modelled as this many times slower than the best is not tried.
 _CONNECT_SECONDS = 10
 
 Storage = optuna.storages.BaseStorage | None
@@ -54,7 +53,7 @@ class Search:
         on_refusal: Callable[[Profile, str], None] = lambda profile, reason: None,
     ) -> None:
         self.limits = limits
-        self.scores: dict[Profile, float | None] = {}  # Those of other tuners too.
+        self.scores: dict[Profile, float | None] = {}  # Includes other tuners' scores.
         self._family = family
         self._problem = problem
         # Tuners that share a study must not draw the same points.
@@ -75,8 +74,13 @@ class Search:
         self._taken: set[Profile] = set()
         self._least_cost = math.inf
 
+    @property
+    def leaders(self) -> list[Profile]:
+        """The profiles that have worked, best first."""
+        return sorted(filter(self.scores.get, self.scores), key=lambda x: self.scores[x] or 0)
+
     def propose(self) -> Profile | None:
-        """A profile that is now ours to try; None if nothing new turns up."""
+        """Claim a new profile and return it; None if no new one turns up."""
         self._catch_up()
         ways = [self._step, self._draw]
         if self._random.random() > _SHARE_OF_STEPS:
@@ -84,7 +88,7 @@ class Search:
         return ways[0]() or ways[1]()
 
     def claim(self, profile: Profile) -> bool:
-        """Whether `profile` is ours to try, and not another tuner's."""
+        """Reserve `profile` in the study. False if some tuner has done so before."""
         if profile in self._running:
             return True
         self._study.sampler = _Fixed(self._positions(profile))
@@ -102,9 +106,8 @@ class Search:
     def _note(self, profile: Profile, score: float | None) -> None:
         self.scores[profile] = score
         if score:
-            self._least_cost = min(
-                self._least_cost, modelled_seconds(profile, self._problem, self.limits)
-            )
+            cost = modelled_seconds(profile, self._problem, self.limits)
+            self._least_cost = min(self._least_cost, cost)
 
     def _announce(self, trial: optuna.Trial, profile: Profile) -> bool:
         """Each tuner writes its claim before it reads the others', so two never both go ahead."""
@@ -127,8 +130,7 @@ class Search:
                     self._note(profile, math.exp(trial.value))
 
     def _step(self) -> Profile | None:
-        scored = {profile: score for profile, score in self.scores.items() if score}
-        leaders = sorted(scored, key=scored.__getitem__)[:_LEADERS]
+        leaders = self.leaders[:_LEADERS]
         movable = [name for name, values in self._choices.items() if len(values) > 1]
         for attempt in range(_STEPS if leaders and movable else 0):
             start = leaders[min(int(self._random.expovariate(1)), len(leaders) - 1)]
@@ -178,7 +180,7 @@ class Search:
 
 
 class _Fixed(optuna.samplers.RandomSampler):
-    """Study.enqueue_trial would hand the point to whichever tuner asks next."""
+    """Samples one given point. Study.enqueue_trial would hand it to whichever tuner asks next."""
 
     def __init__(self, positions: dict[str, int]) -> None:
         super().__init__(seed=0)

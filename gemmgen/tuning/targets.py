@@ -1,4 +1,4 @@
-"""What a tuning run works through."""
+"""Targets: the pairs of a problem and a family that are tuned, each by one search."""
 
 import math
 from collections import Counter
@@ -16,9 +16,10 @@ from gemmgen.problem.geometry import as_looked_up
 from gemmgen.problem.shapes import Problem, Shape, require_choice
 
 _THIN = 256
-_MANY = 8
 _MAY_WIN = 1.25  # A family whose best default is modelled as this much slower is not tuned.
-_SCOUT_WEIGHT = 14
+# A budget that is spread over this many shapes leaves most of them no time for a build. So the
+# first of the targets that share kernels builds for the others, and has this weight.
+_MANY, _BUILDER_WEIGHT = 8, 14
 
 
 @dataclass(frozen=True)
@@ -27,8 +28,8 @@ class Target:
     family: type[Profile]
     device_kind: str
     weight: float = 1  # Its share of the budget.
-    scouts: bool = False  # It builds the first guesses for many later targets too.
-    reserves: tuple[type[Profile], ...] = ()  # The families to try if this one stores nothing.
+    builds_for_others: bool = False
+    next_families: tuple[type[Profile], ...] = ()  # Tried in turn if this one stores nothing.
 
     @property
     def kernels(self) -> Hashable:
@@ -42,7 +43,7 @@ class Target:
 
 
 def default_shapes(limits: Limits) -> list[tuple[Shape, str]]:
-    """A large square, a small one and two thin products, with the layout that each is met in."""
+    """A large square, a small one and two thin products, each in its usual layout."""
     side = 1024
     if limits.kind == "gpu":
         units = limits.compute_units
@@ -70,14 +71,19 @@ def targets_for(device: Device, problems: Iterable[Problem], family: str | None)
         # A family that needs large blocks may lose a thin product to the next one.
         thin = min(problem.shape.m, problem.shape.n) <= _THIN and problem.element.size == 2
         others = [] if first.portable else [x for x in rest if x.portable or thin]
-        reserves = tuple(x for x in rest if x not in others)
-        targets.append(Target(problem, first, kind, reserves=reserves))
+        unused = tuple(x for x in rest if x not in others)
+        targets.append(Target(problem, first, kind, next_families=unused))
         targets += [Target(problem, other, kind, weight=0.6) for other in others]
-    return _with_scouts(list(dict.fromkeys(targets)))
+    targets = list(dict.fromkeys(targets))
+    counts = Counter(target.kernels for target in targets)
+    for position, target in enumerate(targets):
+        if counts.pop(target.kernels, 0) >= _MANY:
+            targets[position] = replace(target, builds_for_others=True, weight=_BUILDER_WEIGHT)
+    return targets
 
 
 def _likely_families(untuned: Catalogue, problem: Problem) -> list[type[Profile]]:
-    """Those with matrix instructions that may win, then the portable ones; each by speed."""
+    """The families with matrix instructions that may win, then the portable ones, fastest first."""
     times: dict[type[Profile], float] = {}
     for seconds, choice in untuned.ranked(problem):
         times.setdefault(type(choice.unsplit), seconds)
@@ -87,15 +93,6 @@ def _likely_families(untuned: Catalogue, problem: Problem) -> list[type[Profile]
     portable.sort(key=lambda family: times.get(family, math.inf))
     most = _MAY_WIN * times.get(portable[0], math.inf)
     return [*(x for x in times if not x.portable and times[x] < most), *portable]
-
-
-def _with_scouts(targets: list[Target]) -> list[Target]:
-    """A budget that is spread over many shapes leaves most of them no time for a build."""
-    counts = Counter(target.kernels for target in targets)
-    for position, target in enumerate(targets):
-        if counts.pop(target.kernels, 0) >= _MANY:
-            targets[position] = replace(target, scouts=True, weight=_SCOUT_WEIGHT)
-    return targets
 
 
 def require_fit(device: Device, problem: Problem) -> None:

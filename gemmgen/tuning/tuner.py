@@ -1,88 +1,99 @@
-"""A tuning run from start to end."""
+"""A tuning command from start to end: each device in turn, and each of its targets."""
 
 import math
-import time
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
 from dataclasses import replace
+from pathlib import Path
 
 from gemmgen.device.record import Device
 from gemmgen.device.selection import strongest
-from gemmgen.errors import TuningError
+from gemmgen.errors import Cause, TuningError
 from gemmgen.problem.shapes import Problem
 from gemmgen.runtime.api import forget_calls
-from gemmgen.store.files import PathSpec, file_to_write
+from gemmgen.store.writer import Writer
 from gemmgen.tuning.absent import choose_unmeasured
 from gemmgen.tuning.budget import Budget
-from gemmgen.tuning.contest import Contest
+from gemmgen.tuning.learning import learn_work_items
 from gemmgen.tuning.progress import Outcome, Progress
-from gemmgen.tuning.run import Run
 from gemmgen.tuning.search import open_storage
+from gemmgen.tuning.state import TuningState
+from gemmgen.tuning.target_search import TargetSearch
 from gemmgen.tuning.targets import Target, targets_for
+from gemmgen.tuning.worker_pool import WorkerPool, worker_count
 
 
-def tune_device(
-    device: Device,
-    problems: Sequence[Problem],
+def tune_devices(
+    work: list[tuple[Device, list[Problem]]],
     family: str | None,
     budget: Budget,
-    db: PathSpec,
+    path: Path,
     progress: Progress,
-    storage: str | None = None,
-) -> list[Outcome]:
-    if len(problems) > (most := budget.most_problems):
-        progress.notice(f"The budget is too short for more than the first {most:,} problems.")
-    targets = targets_for(device, problems[:most], family)
-    runner = device if device.attached else strongest(problems[0].element)
-    if not device.attached:
-        progress.notice(
-            f"{device} is not attached. Searching within its known limits and verifying on "
-            f"{runner}; nothing is timed, and the result is an unmeasured starting point."
-        )
-    shared = open_storage(storage)
-    try:
-        with Run(device, runner, file_to_write(db), targets, budget, progress, shared) as run:
-            for target in targets:  # Refuse now a row that we would refuse to overwrite later.
-                run.writer.winner(device.identity, target.problem, target.family.family)
-            run.start_workers()
-            if device.attached:
-                run.learn_work_items()
-            outcomes = _work_through(run, targets)
-    finally:
-        forget_calls()
-    if not outcomes:
-        counts = ", ".join(f"{count} {cause}" for cause, count in run.failures.most_common())
-        example = f"\nOne of them: {run.last_failure}" if run.last_failure else ""
-        raise TuningError(f"no candidate worked on {runner} ({counts or 'none ran'}).{example}")
-    return outcomes
+    storage_url: str | None,
+) -> Iterator[Outcome]:
+    for position, (device, problems) in enumerate(work):
+        share = budget.share(1 / (len(work) - position))
+        if len(problems) > (most := budget.most_problems):
+            progress.notice(f"The budget is too short for more than the first {most:,} problems.")
+        targets = targets_for(device, problems[:most], family)
+        attached, workers = device, worker_count(device, problems, share)
+        if not device.attached:
+            attached, workers = strongest(problems[0].element), 1
+            progress.notice(
+                f"{device} is not attached. Searching within its known limits and verifying on "
+                f"{attached}; nothing is timed, and the result is an unmeasured starting point."
+            )
+        storage = open_storage(storage_url)
+        with ExitStack() as stack:
+            stack.callback(forget_calls)
+            writer = stack.enter_context(closing(Writer(path)))
+            pool = stack.enter_context(closing(WorkerPool(attached, path, workers, share)))
+            outcomes = _tune_targets(
+                TuningState(device, share, pool, writer, progress, storage), targets
+            )
+        if not outcomes:
+            causes = Counter(x.cause for x in pool.failures).most_common()
+            counts = ", ".join(f"{count} {cause}" for cause, count in causes)
+            logs = [x for x in pool.failures if x.cause == Cause.BUILD][-1:] or pool.failures[:1]
+            example = f"\nOne of them: {logs[0]}" if logs else ""
+            raise TuningError(
+                f"no candidate worked on {attached} ({counts or 'none ran'}).{example}"
+            )
+        progress.notice(f"Stored for {device} in {path}")
+        yield from outcomes
 
 
-def _work_through(run: Run, targets: list[Target]) -> list[Outcome]:
+def _tune_targets(state: TuningState, targets: list[Target]) -> list[Outcome]:
+    for target in targets:  # An invalid row is never overwritten, so report it before searching.
+        state.writer.winner(state.device.identity, target.problem, target.family.family)
+    state.pool.start()
+    if state.device.attached:
+        learn_work_items(state)
     outcomes: list[Outcome] = []
     weight_left = math.fsum(target.weight for target in targets)
     for position, target in enumerate(targets):
-        if time.monotonic() + 2 * run.typical_build > run.hard_end - 2 and position:
+        if position and state.budget.left_with_overtime < 2 * state.pool.typical_build + 2:
             left = len(targets) - position
-            run.progress.notice(f"The budget ran out before {left} of {len(targets)} targets.")
+            state.progress.notice(f"The budget ran out before {left} of {len(targets)} targets.")
             break
-        if outcome := _tune_target(run, target, target.weight / weight_left):
+        if outcome := _tune_target(state, target, target.weight / weight_left):
             outcomes.append(outcome)
-            run.progress.finished(outcome)
         weight_left -= target.weight
     return outcomes
 
 
-def _tune_target(run: Run, target: Target, share: float) -> Outcome | None:
-    """Takes `share` of the time that is left, and as much again for each reserve that it needs."""
-    now = time.monotonic()
-    deadline = now + share * max(run.end - now, 0)
-    if run.device.attached:
-        outcome = Contest(run, target, deadline).play()
+def _tune_target(state: TuningState, target: Target, fraction: float) -> Outcome | None:
+    """Each family that is tried gets `fraction` of the time that is then left."""
+    share = state.budget.share(fraction)
+    state.progress.started(target)
+    if state.device.attached:
+        outcome = TargetSearch(state, target, share).tune()
     else:
-        outcome = choose_unmeasured(run, target, deadline)
-    if outcome:
+        outcome = choose_unmeasured(state, target, share)
+    if not outcome:
+        state.progress.notice(f"Nothing was stored for {target}.")
+    if outcome or not target.next_families or state.budget.exhausted:
         return outcome
-    run.progress.notice(f"Nothing was stored for {target}.")
-    if not target.reserves or time.monotonic() > run.hard_end:
-        return None
-    reserve = replace(target, family=target.reserves[0], reserves=target.reserves[1:])
-    return _tune_target(run, reserve, share)
+    family, *rest = target.next_families
+    return _tune_target(state, replace(target, family=family, next_families=tuple(rest)), fraction)

@@ -10,7 +10,7 @@ from gemmgen.problem.shapes import Problem
 from gemmgen.problem.strides import Strided
 from gemmgen.verify import reference
 
-# Operands repeat this many random values. A prime, so that no two nearby rows are alike.
+# Operands repeat this many random values. It is a prime, so that no two nearby rows are alike.
 _PERIOD = 262_139
 _NUMPY_ALIGNMENT = 16
 _SPOT_ROWS, _SPOT_COLUMNS = 6, 24
@@ -43,6 +43,7 @@ class Workload:
         self._expected, self._magnitude = left @ right, np.abs(left) @ np.abs(right)
 
     def poison(self) -> None:
+        """Fill the rows that `check` reads with NaNs, to catch a kernel that writes nothing."""
         nans = np.full(self.problem.shape.n * self.problem.element.size, 0xFF, np.uint8)
         with failing_as(Cause.LAUNCH):
             for offset in self._row_offsets():

@@ -1,8 +1,10 @@
-"""Passing kernels through the gates once, and remembering how it went."""
+"""Checking each schedule's kernels once on a driver, and remembering the verdict."""
 
+import sys
 import threading
 import warnings
 from collections.abc import Callable
+from contextlib import closing, suppress
 from functools import partial
 from weakref import WeakKeyDictionary
 
@@ -12,29 +14,31 @@ import pyopencl as cl
 from gemmgen.codegen.profile import Profile
 from gemmgen.codegen.schedule import Schedule
 from gemmgen.codegen.scheduling import PASS_ITEMS, Recipe, make_schedule
-from gemmgen.device.discovery import record_of
+from gemmgen.device.discovery import devices
 from gemmgen.driver import disk_cache
 from gemmgen.driver.built_schedule import BuiltSchedule
 from gemmgen.driver.programs import Programs
-from gemmgen.driver.session import Session
+from gemmgen.driver.session import Session, own_session
+from gemmgen.driver.worker import Worker
 from gemmgen.errors import Cause, DeviceError, KernelError, KernelWarning
-from gemmgen.verify.isolation import Check, crash_of
 from gemmgen.verify.verdicts import Verdict
 from gemmgen.verify.verification import verify
 
+Check = Callable[[cl.CommandQueue, Programs], None]
+
 _PASS_ITEMS = (PASS_ITEMS, 32, 1)
-# After more deaths than this during a check, another process finds out whether it is the cause.
-_DEATHS_FORGIVEN = 1
+# Once more processes than this have ended during a check, a worker repeats the check.
+_UNFINISHED_FORGIVEN = 1
+_WORKER_SECONDS = 60
 
 
 class Gates:
-    """Checks kernels in this process, on queues that nothing of the user's can hold up."""
+    """Checks kernels in this process, on new queues, so that the user's work cannot delay them."""
 
-    def __init__(self, context: cl.Context, handle: cl.Device, programs: Programs) -> None:
-        self._handle = handle
+    def __init__(self, session: Session) -> None:
+        self._device, self._programs = session.device, session.programs
         # A queue may be unusable after a failure, so each check has its own.
-        self._new_queue = partial(cl.CommandQueue, context, handle)
-        self._programs = programs
+        self._new_queue = partial(cl.CommandQueue, session.context, session.handle)
         self._lock = threading.RLock()
         self._verdicts: dict[str, KernelError | None] = {}
         self._unconfirmed: dict[str, KernelError] = {}
@@ -44,18 +48,18 @@ class Gates:
         if not self._has_warned:
             self._has_warned = True
             warnings.warn(
-                f"{profile} cannot be used on {record_of(self._handle)} ({str(failure)[:300]}), "
+                f"{profile} cannot be used on {self._device} ({str(failure)[:300]}), "
                 "so a slower kernel may run; `gemmgen tune` finds the fastest that works",
                 KernelWarning,
                 stacklevel=2,
             )
 
     def admit(self, recipe: Recipe, schedule: Schedule) -> BuiltSchedule:
-        """With the widest passes that work. Raises KernelError."""
+        """Build the schedule with the widest passes that work, or raise KernelError."""
         for items in _PASS_ITEMS:
             schedule = schedule if items == PASS_ITEMS else make_schedule(recipe, items)
             try:
-                self._require_pass(schedule, partial(verify, recipe=recipe, pass_items=items))
+                self._require_correct(schedule, partial(verify, recipe=recipe, pass_items=items))
                 break
             except KernelError as error:
                 if items == _PASS_ITEMS[-1] or not _passes_may_be_at_fault(schedule, error):
@@ -67,7 +71,7 @@ class Gates:
             (self._programs.discard if failure else self._programs.save)(kernel)
         Verdict(passed=not failure, failure=failure).save(self._key(schedule))
 
-    def _require_pass(self, schedule: Schedule, check: Check) -> None:
+    def _require_correct(self, schedule: Schedule, check: Check) -> None:
         key = self._key(schedule)
         if key not in self._verdicts:
             with self._lock:
@@ -78,22 +82,22 @@ class Gates:
 
     def _judge(self, key: str, schedule: Schedule, check: Check) -> KernelError | None:
         if Verdict.load(key).passed:
-            return outcome_of(partial(self._restore_binaries, schedule))
+            return _failure_of(self._restore_binaries, schedule)
         with disk_cache.exclusive(key):
             known = Verdict.load(key)
             if known.passed or known.failure:
                 return known.failure
-            if known.deaths > _DEATHS_FORGIVEN and (crash := crash_of(check, self._handle)):
-                Verdict(failure=crash, deaths=known.deaths).save(key)
+            if known.unfinished > _UNFINISHED_FORGIVEN and (crash := self._crash_in_worker(check)):
+                Verdict(failure=crash, unfinished=known.unfinished).save(key)
                 return crash
             try:
-                Verdict(deaths=known.deaths + 1).save(key)  # Stays if the process ends here.
-                failure = self._outcome(check)
+                Verdict(unfinished=known.unfinished + 1).save(key)  # Stays if the process ends.
+                failure = _failure_of(check, self._new_queue(), self._programs)
             finally:
                 known.save(key)
             if failure and failure.cause == Cause.LAUNCH and not self._context_works():
                 crash = KernelError(Cause.CRASH, failure.detail)
-                Verdict(failure=crash, deaths=_DEATHS_FORGIVEN + 1).save(key)
+                Verdict(failure=crash, unfinished=_UNFINISHED_FORGIVEN + 1).save(key)
                 raise DeviceError(
                     f"a kernel broke its OpenCL context while it was checked ({failure.detail}). "
                     "Start the program again; that kernel will not be used."
@@ -108,8 +112,17 @@ class Gates:
             Verdict(failure=failure).save(failed_key)
         return None
 
-    def _outcome(self, check: Check) -> KernelError | None:
-        return outcome_of(partial(check, self._new_queue(), self._programs))
+    def _crash_in_worker(self, check: Check) -> KernelError | None:
+        """None if a worker survives `check`, whatever the check finds."""
+        if getattr(sys, "frozen", False):  # sys.executable would start the user's app again.
+            return KernelError(Cause.CRASH, "two processes ended while checking it")
+        whole_device = devices()[self._device.index or 0]  # A sub-device has its parent's index.
+        try:
+            with closing(Worker(own_session, whole_device)) as worker:
+                worker.call(_survive, check, timeout=_WORKER_SECONDS)
+        except (KernelError, DeviceError) as error:
+            return KernelError(Cause.CRASH, f"its check in another process failed: {error}")
+        return None
 
     def _context_works(self) -> bool:
         try:
@@ -131,14 +144,14 @@ class Gates:
 
 
 class IsolatedGates(Gates):
-    """For a worker that may be killed: it believes no old verdict and leaves none unasked."""
+    """For the tuner's workers: ignores stored verdicts, and stores one only in `remember`."""
 
-    def __init__(self, context: cl.Context, handle: cl.Device, programs: Programs) -> None:
-        super().__init__(context, handle, programs)
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
         self.failed: list[tuple[Schedule, KernelError]] = []
 
     def _judge(self, key: str, schedule: Schedule, check: Check) -> KernelError | None:
-        failure = self._outcome(check)
+        failure = _failure_of(check, self._new_queue(), self._programs)
         if failure:
             self.failed.append((schedule, failure))
         return failure
@@ -148,15 +161,20 @@ _gates: WeakKeyDictionary[Session, Gates] = WeakKeyDictionary()
 
 
 def gates_of(session: Session) -> Gates:
-    return _gates.setdefault(session, Gates(session.context, session.handle, session.programs))
+    return _gates.setdefault(session, Gates(session))
 
 
-def outcome_of(check: Callable[[], None]) -> KernelError | None:
+def _survive(session: Session, check: Check) -> None:
+    with suppress(KernelError):
+        check(session.new_queue(), session.programs)
+
+
+def _failure_of(function: Callable[..., None], *arguments: object) -> KernelError | None:
     try:
-        check()
+        function(*arguments)
     except KernelError as error:
         if error.cause == Cause.MEMORY:
-            raise  # Says nothing about the kernel.
+            raise  # A lack of memory says nothing about the kernel.
         return error.with_traceback(None)
     return None
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from gemmgen.driver import disk_cache
 from gemmgen.errors import Cause, KernelError
 
-# A failure may have had a passing cause, such as a full disk or an overheated card.
+# A failure may have had a temporary cause, such as a full disk or an overheated card.
 _FAILURE_SECONDS = 7 * 24 * 3600
 
 
@@ -15,18 +15,18 @@ _FAILURE_SECONDS = 7 * 24 * 3600
 class Verdict:
     passed: bool = False
     failure: KernelError | None = None
-    deaths: int = 0  # The processes that ended during the check, for whatever reason.
+    unfinished: int = 0  # How many processes ended during the check, for whatever reason.
 
     @classmethod
     def load(cls, key: str) -> "Verdict":
         stored = disk_cache.load(f"{key}.check")
         if not stored:
             return cls()
-        passed, failure, deaths, written = json.loads(stored)
+        passed, failure, unfinished, written = json.loads(stored)
         if not failure or abs(time.time() - written) > _FAILURE_SECONDS:
-            return cls(passed, None, deaths)
-        return cls(passed, KernelError(Cause(failure[0]), *failure[1:]), deaths)
+            return cls(passed, None, unfinished)
+        return cls(passed, KernelError(Cause(failure[0]), *failure[1:]), unfinished)
 
     def save(self, key: str) -> None:
-        fields = self.passed, self.failure and self.failure.args, self.deaths, time.time()
+        fields = self.passed, self.failure and self.failure.args, self.unfinished, time.time()
         disk_cache.save(f"{key}.check", json.dumps(fields).encode())
