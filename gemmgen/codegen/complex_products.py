@@ -1,7 +1,7 @@
 """Complex products as real ones.
 
-Each row of A and each column of B becomes two real ones, its real and its imaginary parts. One
-real product then holds all four partial products of every value, and a last pass combines them.
+Each row of A and each column of B becomes two real ones, one for each component. One real
+product then holds the four sums that make up each value, and a last pass combines them.
 """
 
 import math
@@ -10,7 +10,7 @@ from dataclasses import replace
 from gemmgen.codegen import contract
 from gemmgen.codegen.expressions import Size
 from gemmgen.codegen.gemm import Gemm, Matrix
-from gemmgen.codegen.passes import distinct_batch, render_copy
+from gemmgen.codegen.passes import copy_arguments, distinct_batch, render_copy
 from gemmgen.codegen.rendering import render
 from gemmgen.codegen.schedule import Kernel, Schedule
 from gemmgen.problem.epilogue import Epilogue
@@ -24,9 +24,8 @@ def as_real(gemm: Gemm, schedule: Schedule, no_product: bool) -> tuple[Gemm | No
     vectors = {}
     for term in gemm.epilogue.vectors:
         length = gemm.n if term.takes == "column" else gemm.m
-        vectors[term.name] = _apart(
-            gemm, schedule, gemm.vectors[term.name], 1, length, along_k=True
-        )
+        values = gemm.vectors[term.name]
+        vectors[term.name] = _apart(gemm, schedule, values, 1, length, along_k=True)
     gemm = replace(gemm, vectors=vectors)
     if no_product:
         return None, gemm
@@ -48,8 +47,8 @@ def finish(gemm: Gemm, schedule: Schedule, real: Gemm | None) -> None:
     arguments += [
         contract.index(f"{name}_row_stride", x.row_stride) for name, x in gemm.vectors.items()
     ]
-    variant = contract.Variant.of(replace(gemm, a=gemm.c, b=gemm.c))
-    text = render("passes/complex_finish", arguments, variant=variant, summed=bool(real))
+    context = contract.output_context(gemm)
+    text = render("passes/complex_finish", arguments, summed=bool(real), **context)
     schedule.add_pass(Kernel("complex_finish", text), arguments, gemm.products * gemm.m * gemm.n)
 
 
@@ -63,14 +62,7 @@ def _apart(
         target, _ = schedule.allocate(real, batch, 2 * lines, length)
     else:
         target = schedule.allocate(real, batch, length, 2 * lines)[0].transposed
-    arguments = [
-        *contract.sizes(lines=lines, length=length, products=math.prod(batch)),
-        *contract.batch_arguments(batch),
-        *contract.matrix_arguments("source", source),
-        *contract.matrix_arguments("target", target, written=True),
-    ]
-    text = render_copy(
-        "passes/complex_apart", gemm, source, arguments, target=target.form, real=real
-    )
+    arguments = copy_arguments(gemm, source, target, (lines, length))
+    text = render_copy("passes/complex_apart", gemm, source, arguments, target=target.form)
     schedule.add_pass(Kernel("complex_apart", text), arguments, math.prod(batch) * lines * length)
     return target

@@ -4,45 +4,68 @@ templates/shared/contract.cl.j2 is the other half.
 """
 
 from collections.abc import Hashable, Iterable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from gemmgen.arithmetic import ceil_div
 from gemmgen.codegen.expressions import Size
 from gemmgen.codegen.gemm import TEMPORARIES, Form, Gemm, Guard, Matrix
 from gemmgen.codegen.rendering import render
 from gemmgen.codegen.schedule import Argument, Kernel, Schedule
-from gemmgen.problem.epilogue import ALPHA, Epilogue
-from gemmgen.problem.formats import Element
+from gemmgen.problem.epilogue import ALPHA
 
-# A number that no other call has. A flag is up while it holds this, so none needs clearing.
+# Each call has a new ticket. A flag is up only while it holds that, so flags need no clearing.
 TICKET = Argument("const ulong", "ticket", slot="ticket")
 
 
-class Variant(NamedTuple):
-    """All that a kernel's source may know about a product."""
+@dataclass(frozen=True)
+class Operand:
+    """A or B, as a template sees it. Its side is m for A and n for B."""
 
-    real: Element
-    wide: bool
-    batch_axes: int
-    a: Form
-    b: Form
-    c: Form
-    epilogue: Epilogue
-    vector_forms: tuple[Form, ...]  # In the order of the epilogue's vectors.
-    guard: bool | None
+    name: str
+    form: Form
 
-    @classmethod
-    def of(cls, gemm: Gemm) -> "Variant":
-        forms = gemm.a.form, gemm.b.form, gemm.c.form
-        vectors = tuple(gemm.vectors[term.name].form for term in gemm.epilogue.vectors)
-        real, guard = gemm.element.real.accumulator, gemm.guard.raised if gemm.guard else None
-        return cls(real, gemm.wide, len(gemm.batch), *forms, gemm.epilogue, vectors, guard)
+    def __str__(self) -> str:
+        return self.name
 
     @property
-    def forms(self) -> dict[str, Form]:
-        """Each vector's, by its term's name."""
-        names = (term.name for term in self.epilogue.vectors)
-        return dict(zip(names, self.vector_forms, strict=True))
+    def side(self) -> str:
+        return "m" if self.name == "a" else "n"
+
+    @property
+    def first(self) -> str:
+        """In C: where the block starts along the side."""
+        return "block.row" if self.name == "a" else "block.column"
+
+    @property
+    def left(self) -> str:
+        """In C: the values from `first` to the end of the side."""
+        return f"{self.side}_left"
+
+    @property
+    def k_contiguous(self) -> bool:
+        return self.form.order == ("N" if self.name == "a" else "T")
+
+    @property
+    def pitch(self) -> str:
+        """In C: the distance between lines in global memory."""
+        return f"{self.name}_{self.form.strides[0]}"
+
+    @property
+    def times_k_stride(self) -> str:
+        return "" if self.k_contiguous else f" * {self.pitch}"
+
+
+def output_context(gemm: Gemm) -> dict[str, Hashable]:
+    """All that a template which writes C may know about a product, apart from A and B."""
+    return {
+        "real": gemm.element.real.accumulator,
+        "wide": gemm.wide,
+        "batch_axes": len(gemm.batch),
+        "c": gemm.c.form,
+        "epilogue": gemm.epilogue,
+        "vectors": tuple((x.name, gemm.vectors[x.name].form) for x in gemm.epilogue.vectors),
+        "guard": gemm.guard.raised if gemm.guard else None,
+    }
 
 
 def block_count(gemm: Gemm, block_m: Size, block_n: Size) -> Size:
@@ -53,33 +76,28 @@ def gemm_kernel(
     template: str, gemm: Gemm, schedule: Schedule, extra: Iterable[Argument], /, **context: Hashable
 ) -> tuple[Kernel, list[Argument]]:
     """A family's kernel and its arguments, with the ints in one struct where that is faster."""
-    arguments = [*gemm_arguments(gemm), *extra]
+    arguments = [
+        *sizes(m=gemm.m, n=gemm.n, k=gemm.k, k_part=gemm.k_part, parts=gemm.parts),
+        *matrix_arguments("a", gemm.a),
+        *matrix_arguments("b", gemm.b),
+        *output_arguments(gemm),
+        index("c_part_stride", gemm.part_stride),
+        *extra,
+    ]
     types = ("const int",) if gemm.wide else ("const int", "const index_t")
     ints = {x.name: x.value for x in arguments if x.type in types and not x.slot}
     bundled = tuple(ints) if schedule.limits.architecture.bundles_sizes else ()
     if bundled:
         others = (x for x in arguments if x.name not in ints)
         arguments = [Argument("const Sizes", "sizes", tuple(ints.values())), *others]
-    source = render(template, arguments, bundled=bundled, variant=Variant.of(gemm), **context)
+    context = {"a": Operand("a", gemm.a.form), "b": Operand("b", gemm.b.form), **context}
+    source = render(template, arguments, bundled=bundled, **output_context(gemm), **context)
     return Kernel(f"gemm_{template.partition('/')[0]}", source), arguments
 
 
-def gemm_arguments(gemm: Gemm) -> list[Argument]:
-    return [
-        *sizes(m=gemm.m, n=gemm.n, k=gemm.k, k_part=gemm.k_part, parts=gemm.parts),
-        *matrix_arguments("a", gemm.a),
-        *matrix_arguments("b", gemm.b),
-        *output_arguments(gemm),
-        index("c_part_stride", gemm.part_stride),
-    ]
-
-
 def output_arguments(gemm: Gemm) -> list[Argument]:
-    """The batch, C and the epilogue's terms."""
-    arguments = [
-        *batch_arguments(gemm.batch),
-        *matrix_arguments("c", gemm.c, written=True),
-    ]
+    """The arguments for the batch, C and the epilogue's terms."""
+    arguments = batch_arguments(gemm.batch) + matrix_arguments("c", gemm.c, written=True)
     scalar = "const complex_t" if gemm.element.is_complex else "const real"
     for term in gemm.epilogue.scalars:
         slot = "one" if term == ALPHA and gemm.unit_alpha else term.name
@@ -100,7 +118,7 @@ def guard_arguments(guard: Guard | None) -> list[Argument]:
 
 
 def batch_arguments(batch: tuple[Size, ...]) -> list[Argument]:
-    # The first axis needs no size: it is whatever the others leave over.
+    # A kernel divides a product's number by the inner axes' sizes, so the first is not needed.
     return sizes(**{f"batch_size{axis}": size for axis, size in enumerate(batch) if axis})
 
 
@@ -112,15 +130,12 @@ def matrix_arguments(
     if matrix.buffer in TEMPORARIES:
         arguments.append(index(f"{name}_offset", matrix.offset))
     else:
-        arguments.append(
-            Argument("const index_t", f"{name}_offset", slot=f"{matrix.buffer}_offset")
-        )
-    if matrix.order != "T" and not one_row:
-        arguments.append(index(f"{name}_row_stride", matrix.row_stride))
-    if matrix.order != "N":
-        arguments.append(index(f"{name}_column_stride", matrix.column_stride))
-    for axis, stride in enumerate(matrix.batch_strides):
-        arguments.append(index(f"{name}_batch_stride{axis}", stride))
+        slot = f"{matrix.buffer}_offset"
+        arguments.append(Argument("const index_t", f"{name}_offset", slot=slot))
+    for stride in matrix.form.strides:
+        if not (one_row and stride == "row_stride"):
+            arguments.append(index(f"{name}_{stride}", getattr(matrix, stride)))
+    arguments += [index(f"{name}_batch_stride{i}", x) for i, x in enumerate(matrix.batch_strides)]
     if matrix.piece_stride is not None:
         arguments.append(index(f"{name}_piece_stride", matrix.piece_stride))
     return arguments

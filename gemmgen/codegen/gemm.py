@@ -10,7 +10,7 @@ from gemmgen.problem.epilogue import Epilogue
 from gemmgen.problem.formats import Element
 from gemmgen.problem.geometry import TRANSPOSED_ORDER, Arrangement, dense_layouts, geometry_of
 from gemmgen.problem.shapes import Kind, Problem
-from gemmgen.problem.strides import CACHE_LINE, Ints
+from gemmgen.problem.strides import ALIGNMENT, CACHE_LINE, Ints
 
 # The buffers that a schedule lays out itself: for one call, and for all with the same weights.
 TEMPORARIES = ("workspace", "prepared")
@@ -24,6 +24,21 @@ class Form(NamedTuple):
     element: Element
     order: str  # As in Arrangement.
     aligned: bool  # Every row ("N") or column ("T") starts on a multiple of ALIGNMENT bytes.
+
+    @property
+    def strides(self) -> list[str]:
+        """The strides that kernels take as arguments. The first is the distance between lines."""
+        return ["row_stride"] * (self.order != "T") + ["column_stride"] * (self.order != "N")
+
+    @property
+    def run(self) -> int:
+        """The values in the widest aligned load."""
+        return ALIGNMENT // self.element.size
+
+    @property
+    def line(self) -> int:
+        """The values in a cache line."""
+        return CACHE_LINE // self.element.size
 
 
 @dataclass(frozen=True, eq=False)

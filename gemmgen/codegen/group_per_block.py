@@ -16,13 +16,12 @@ def add_group_per_block(
     /,
     **context: Hashable,
 ) -> None:
-    """In as many launches as a watchdog calls for."""
+    """Add the family's kernel, in launches short enough for the device's watchdog."""
     resources = profile.resources(gemm.element)
     extra = [*extra, *contract.sizes(first_block=FIRST_GROUP)]
     context |= {"profile": profile, "resources": resources}
-    kernel, arguments = contract.gemm_kernel(
-        f"{profile.family}/gemm", gemm, schedule, extra, **context
-    )
+    template = f"{profile.family}/gemm"
+    kernel, arguments = contract.gemm_kernel(template, gemm, schedule, extra, **context)
     blocks = contract.block_count(gemm, *resources.block)
     at_once = watchdog.blocks_in_a_launch(resources, gemm.k_part, schedule.limits)
     schedule.launches.append(Launch(kernel, arguments, blocks, resources.local_size, at_once))

@@ -15,7 +15,7 @@ from gemmgen.problem.strides import ALIGNMENT
 
 # When a copy transposes, this many neighbouring work-items write one row. Reads and writes then
 # both come in whole 32-byte sectors.
-_TRANSPOSING_LANES = 4
+_TRANSPOSING_STRIP = 4
 
 
 def distinct_batch(gemm: Gemm, matrix: Matrix) -> tuple[Size, ...]:
@@ -25,12 +25,12 @@ def distinct_batch(gemm: Gemm, matrix: Matrix) -> tuple[Size, ...]:
 
 
 def copy_arguments(
-    gemm: Gemm, source: Matrix, target: Matrix, shape: tuple[Size, Size], runs: Size
+    gemm: Gemm, source: Matrix, target: Matrix, shape: tuple[Size, Size], **sizes: Size
 ) -> list[Argument]:
-    """For a pass that reads each row of `source` as `runs` runs, and writes `target`."""
+    """The arguments of a pass that reads `source` and writes `target`."""
     (rows, columns), batch = shape, distinct_batch(gemm, source)
     return [
-        *contract.sizes(rows=rows, columns=columns, runs=runs, products=math.prod(batch)),
+        *contract.sizes(rows=rows, columns=columns, **sizes, products=math.prod(batch)),
         *contract.batch_arguments(batch),
         *contract.matrix_arguments("source", source),
         *contract.matrix_arguments("target", target, written=True),
@@ -41,14 +41,8 @@ def render_copy(
     template: str, gemm: Gemm, source: Matrix, arguments: list[Argument], **context: Hashable
 ) -> str:
     """The source of a pass that reads one of `gemm`'s matrices."""
-    return render(
-        template,
-        arguments,
-        source=source.form,
-        wide=gemm.wide,
-        batch_axes=len(gemm.batch),
-        **context,
-    )
+    known = {"real": gemm.element.real.accumulator, "wide": gemm.wide, "source": source.form}
+    return render(template, arguments, batch_axes=len(gemm.batch), **known | context)
 
 
 def repack(
@@ -68,24 +62,13 @@ def repack(
     copy, _ = schedule.allocate(element, batch, rows, columns)
     target, real = copy, element if element.size >= 4 else element.accumulator
     if source.element == element and element.size == 2:
-        source, target, real = (
-            replace(source, element=UINT16),
-            replace(copy, element=UINT16),
-            UINT16,
-        )
-    width = ALIGNMENT // element.size
-    lanes = _TRANSPOSING_LANES if source.order == "T" else 1
-    runs = round_up(ceil_div(columns, width), lanes)
-    arguments = copy_arguments(gemm, source, target, shape, runs)
+        real = UINT16  # The bits are copied as they are, with no conversion.
+        source, target = replace(source, element=real), replace(copy, element=real)
+    strip = _TRANSPOSING_STRIP if source.order == "T" else 1
+    runs = round_up(ceil_div(columns, target.form.run), strip)
+    arguments = copy_arguments(gemm, source, target, shape, runs=runs)
     text = render_copy(
-        "passes/repack",
-        gemm,
-        source,
-        arguments,
-        target=target.form,
-        real=real,
-        width=width,
-        lanes=lanes,
+        "passes/repack", gemm, source, arguments, target=target.form, real=real, strip=strip
     )
     schedule.add_pass(Kernel("repack", text), arguments, math.prod(batch) * rows * runs)
     return copy
@@ -94,9 +77,9 @@ def repack(
 def finish(
     gemm: Gemm, schedule: Schedule, partial: Gemm | None, fallback: Gemm | None = None
 ) -> None:
-    """Add up the sums that `partial` left, if any, and pass them through `gemm`'s epilogue.
+    """Add up the sums that `partial` left, if any, and apply `gemm`'s epilogue.
 
-    If the flag of `fallback`'s guard is up, its sums are taken instead.
+    If the guard's flag is up, the sums that `fallback` left are taken instead.
     """
     width = ALIGNMENT // gemm.element.accumulator.size if gemm.c.order == "N" else 1
     runs = ceil_div(gemm.n, width)
@@ -114,15 +97,13 @@ def finish(
             *contract.guard_arguments(fallback.guard),
         ]
     arguments += contract.output_arguments(gemm)
-    # The kernel reads neither operand, so their forms must not tell sources apart.
-    variant = contract.Variant.of(replace(gemm, a=gemm.c, b=gemm.c))
     text = render(
         "passes/finish",
         arguments,
-        variant=variant,
+        **contract.output_context(gemm),
         partial=partial and partial.c.form,
         fallback=bool(fallback),
-        # Compensation turns Inf into NaN, so it is only for sums of screened values.
+        # Compensation turns Inf into NaN, so it is used only where a guard has ruled Inf out.
         compensated=bool(partial and partial.guard and not partial.guard.raised),
         width=width,
     )

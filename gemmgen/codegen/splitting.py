@@ -22,7 +22,7 @@ _DOWN_COLUMNS = 4, 256
 
 
 def split_exactly(gemm: Gemm, schedule: Schedule, names: str) -> Gemm:
-    """Three bfloat16 pieces hold all 24 bits."""
+    """Split the operands in `names` into three bfloat16 pieces, which hold all 24 bits."""
 
     def split(source: Matrix, rows: Size, columns: Size) -> Matrix:
         if source.order == "T":
@@ -30,7 +30,7 @@ def split_exactly(gemm: Gemm, schedule: Schedule, names: str) -> Gemm:
         batch, runs = distinct_batch(gemm, source), ceil_div(columns, _RUN)
         owner = schedule.for_passes_over(source)
         target, arguments = _pieces(gemm, owner, source, (rows, columns), BFLOAT16, 3)
-        text = render_copy("passes/split_exactly", gemm, source, arguments, real=FLOAT32)
+        text = render_copy("passes/split_exactly", gemm, source, arguments)
         owner.add_pass(Kernel("split", text), arguments, math.prod(batch) * rows * runs)
         return target
 
@@ -40,7 +40,7 @@ def split_exactly(gemm: Gemm, schedule: Schedule, names: str) -> Gemm:
 
 
 def split_scaled(gemm: Gemm, schedule: Schedule, names: str) -> Gemm:
-    """Two float16 pieces hold 22 bits, once each row of A and column of B is scaled into range."""
+    """Scale A's rows and B's columns into range, and split them into two float16 pieces."""
     assert names == "ab", "a kernel cannot know a line's scale before it has read the line"
 
     def split(source: Matrix, side: Size) -> tuple[Matrix, Matrix]:
@@ -53,8 +53,8 @@ def split_scaled(gemm: Gemm, schedule: Schedule, names: str) -> Gemm:
         arguments += contract.matrix_arguments("scales", scales, written=True, one_row=True)
         across, down = _ALONG_ROWS if per_row else _DOWN_COLUMNS
         owned = down if per_row else across * _RUN
-        grid = {"per_row": per_row, "across": across, "down": down}
-        text = render_copy("passes/split_scaled", gemm, stored, arguments, real=FLOAT32, **grid)
+        grid = {"per_row": per_row, "across": across, "down": down, "owned": owned}
+        text = render_copy("passes/split_scaled", gemm, stored, arguments, **grid)
         groups = math.prod(batch) * ceil_div(side, owned)
         owner.launches.append(Launch(Kernel("split", text), arguments, groups, (across * down,)))
         return target if per_row else target.transposed, scales
@@ -74,16 +74,14 @@ def _pieces(
     piece: Element,
     count: int,
 ) -> tuple[Matrix, list[Argument]]:
+    """Room for the pieces of `source`, and the arguments of the pass that writes them."""
     batch = distinct_batch(gemm, source)
     first, stride = schedule.allocate(piece, batch, *shape, copies=count)
     target = replace(first, piece_stride=stride)
     runs = ceil_div(shape[1], _RUN)
-    arguments = copy_arguments(gemm, source, replace(target, element=UINT16), shape, runs)
+    arguments = copy_arguments(gemm, source, replace(target, element=UINT16), shape, runs=runs)
     assert gemm.guard
-    # Every schedule that has a flag for constants allocates it first.
-    flag = (
-        replace(gemm.guard.flag, buffer="prepared", offset=0)
-        if source.constant
-        else gemm.guard.flag
-    )
+    flag = gemm.guard.flag
+    if source.constant:  # A schedule allocates the flag for constants first, so its offset is 0.
+        flag = replace(flag, buffer="prepared", offset=0)
     return target, arguments + contract.guard_arguments(gemm.guard._replace(flag=flag))

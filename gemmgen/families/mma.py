@@ -75,7 +75,7 @@ class Mma(TensorProfile):
         return self.warps_m * self.tile_m, self.warps_n * self.tile_n
 
     def instruction_k(self, element: Element) -> int:
-        return self.double_k if element == FLOAT64 else 32 // self.scheme(element).piece.size
+        return self.double_k if element == FLOAT64 else super().instruction_k(element)
 
     def resources(self, element: Element, layout: str = "NN") -> Resources:
         scheme = self.scheme(element)
@@ -96,8 +96,5 @@ class Mma(TensorProfile):
         yield from at_most("copy", lines, min(self.block), "lines in the block's shorter side")
 
     def add_launches(self, gemm: Gemm, schedule: Schedule) -> None:
-        a, b = self.tiles(gemm)
-        tall_doubles = schedule.limits.nvidia_sm >= 90
-        add_group_per_block(
-            self, gemm, schedule, element=gemm.element, tall_doubles=tall_doubles, a=a, b=b
-        )
+        tall_doubles = schedule.limits.nvidia_sm >= 90  # float64 instructions of 16 rows, not 8.
+        add_group_per_block(self, gemm, schedule, tall_doubles=tall_doubles, **self.context(gemm))

@@ -18,11 +18,11 @@ from gemmgen.device.limits import Limits
 from gemmgen.problem.formats import Element
 from gemmgen.problem.shapes import Kind, Problem
 
-# A runtime deals work-groups to its threads in uneven lots, so there are spare ones, and those
-# that start first take the blocks from a shared counter.
+# A runtime deals work-groups to its threads in uneven lots, so spare work-groups are launched,
+# and those that start first take the blocks from a shared counter.
 _GROUPS_A_CORE = 3
 _WORTH_A_SECOND_CORE = 50_000  # Multiply-adds.
-_STRIPS_IN_A_CHUNK = 16  # Of A, packed at a time.
+_STRIPS_IN_A_CHUNK = 16  # The strips of A that are packed at a time.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -127,7 +127,7 @@ class Packed(Profile):
         return self
 
     def add_launches(self, gemm: Gemm, schedule: Schedule) -> None:
-        # Blocks start anywhere in a row, so its alignment promises nothing.
+        # Blocks start anywhere in a row, so loads cannot rely on the row's alignment.
         gemm = replace(gemm, a=replace(gemm.a, aligned=False), b=replace(gemm.b, aligned=False))
         block_m, block_n, block_k = self._fitted_blocks(gemm, schedule)
         blocks = contract.block_count(gemm, block_m, block_n)
@@ -154,11 +154,12 @@ class Packed(Profile):
         )
         template = "packed/dots" if self.dots else "packed/gemm"
         context = {"profile": shown, "chunk_m": chunk_m, "in_panels": in_panels}
+        context["width"] = self.vector
         kernel, arguments = contract.gemm_kernel(template, gemm, schedule, extra, **context)
         schedule.launches.append(Launch(kernel, arguments, groups, (1,)))
 
     def _packs(self, element: Element, b_order: str) -> str:
-        """The micro-kernel reads only the sums' own type, and B only along n."""
+        """The operands to pack. The micro-kernel reads only the sums' type, and B only along n."""
         narrow = element != element.accumulator
         a, b = self.pack_a or narrow, self.pack_b or narrow or b_order == "T"
         return "" if self.dots else "a" * bool(a) + "b" * bool(b)
@@ -168,9 +169,9 @@ class Packed(Profile):
         real, count = gemm.element.accumulator, ceil_div(gemm.n, self.tile_n)
         once, batch = schedule.for_passes_over(gemm.b), distinct_batch(gemm, gemm.b)
         panels, _ = once.allocate(real, batch, count, gemm.k * self.tile_n)
-        arguments = copy_arguments(gemm, gemm.b, panels, (gemm.k, gemm.n), count)
+        arguments = copy_arguments(gemm, gemm.b, panels, (gemm.k, gemm.n), panels=count)
         sizes = {"width": self.vector, "tile_n": self.tile_n}
-        source = render_copy("packed/weights", gemm, gemm.b, arguments, real=real, **sizes)
+        source = render_copy("packed/weights", gemm, gemm.b, arguments, **sizes)
         items = math.prod(batch) * count
         once.launches.append(Launch(Kernel("pack", source), arguments, items, (1,)))
         return replace(panels, aligned=False)

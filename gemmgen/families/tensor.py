@@ -2,8 +2,9 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
+from gemmgen.codegen.contract import Operand
 from gemmgen.codegen.gemm import Gemm
 from gemmgen.codegen.profile import Profile, between, one_of
 from gemmgen.codegen.resources import Resources
@@ -12,10 +13,11 @@ from gemmgen.device.limits import Limits
 from gemmgen.problem.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Element
 from gemmgen.problem.shapes import Kind
 
-# Local memory holds operands in lines of this length, which is one turn of the main loop.
+# Local memory holds operands in lines of this length, and a turn of the main loop takes one line.
 LINE_BYTES = 128
 # The swizzle repeats every eight lines, so stages start on a multiple of that.
 SWIZZLE_BYTES = 8 * LINE_BYTES
+_INSTRUCTION_BYTES = 32  # The share of a line that one matrix instruction multiplies.
 # For the cost model: splitting a value in the kernel takes as long as loading this much.
 _RAW_BYTES = {"a": 10, "b": 22}
 _NATIVE = {
@@ -26,24 +28,40 @@ _NATIVE = {
 
 
 @dataclass(frozen=True)
-class Tile:
+class Tile(Operand):
     """One piece of one operand in one stage: `lines` lines, as many as the block's side is long.
 
     If k is contiguous, a line is one row's share of k. If not, the side is cut into squares whose
     lines are each one step of k.
     """
 
-    name: str
-    side: str
+    scheme: Scheme
     lines: int
-    k_contiguous: bool
     start: int  # The bytes from the start of the stage to the first piece.
-    value_bytes: int  # In global memory.
-    raw: bool  # The kernel splits this operand itself.
 
     @property
     def bytes(self) -> int:
         return self.lines * LINE_BYTES
+
+    @property
+    def raw(self) -> bool:
+        """Whether the kernel splits this operand itself."""
+        return self.form.element != self.scheme.piece
+
+    @property
+    def box_lines(self) -> int:
+        """The lines that the tile takes from global memory."""
+        return self.lines if self.k_contiguous else self.scheme.line
+
+    @property
+    def boxes(self) -> list[tuple[int, int, int]]:
+        """For each line-wide box in a stage: its piece, its first value of a line, its offset."""
+        length = self.scheme.line if self.k_contiguous else self.lines
+        return [
+            (piece, along, self.start + piece * self.bytes + i * self.box_lines * LINE_BYTES)
+            for piece in range(1 if self.raw else self.scheme.pieces)
+            for i, along in enumerate(range(0, length, self.form.line))
+        ]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,13 +107,21 @@ class TensorProfile(Profile):
     def stage_bytes(self, element: Element) -> int:
         return self._a_bytes(element) + self.scheme(element).pieces * self.block[1] * LINE_BYTES
 
-    def tiles(self, gemm: Gemm) -> tuple[Tile, Tile]:
-        (block_m, block_n), piece = self.block, self.scheme(gemm.element).piece
-        a, b = ((x.element.size, x.element != piece) for x in (gemm.a, gemm.b))
-        return (
-            Tile("a", "m", block_m, gemm.a.order == "N", 0, *a),
-            Tile("b", "n", block_n, gemm.b.order == "T", self._a_bytes(gemm.element), *b),
-        )
+    def context(self, gemm: Gemm) -> dict[str, Any]:
+        """What the templates of both families take."""
+        (block_m, block_n), scheme = self.block, self.scheme(gemm.element)
+        return {
+            "a": Tile("a", gemm.a.form, scheme, block_m, 0),
+            "b": Tile("b", gemm.b.form, scheme, block_n, self._a_bytes(gemm.element)),
+            "scheme": scheme,
+            "element": gemm.element,
+            "step_k": self.instruction_k(gemm.element),
+            "line_bytes": LINE_BYTES,
+            "swizzle_mask": SWIZZLE_BYTES - 1,
+        }
+
+    def instruction_k(self, element: Element) -> int:
+        return _INSTRUCTION_BYTES // self.scheme(element).piece.size
 
     def _resources(self, element: Element, items: int, private: int, more_local: int) -> Resources:
         """`more_local` is the local memory beside the stages."""
@@ -117,11 +143,11 @@ class TensorProfile(Profile):
         )
 
     def _a_bytes(self, element: Element) -> int:
-        """In one stage. Raw float32 takes the room of two pieces."""
+        """A's bytes in one stage. Raw float32 takes the room of two pieces."""
         pieces = 2 if self.raw_operands else self.scheme(element).pieces
         return pieces * self.block[0] * LINE_BYTES
 
 
 def generation(limits: Limits) -> str:
-    """For a refusal's message."""
+    """The device's generation, as a refusal names it."""
     return f"sm_{limits.nvidia_sm}" if limits.nvidia_sm else "plain OpenCL"

@@ -7,7 +7,7 @@
 
 #define ITEMS_M 1
 #define ITEMS_N 1
-#define ITEMS_K 32 /* Each takes every ITEMS_K-th run of k. */
+#define ITEMS_K 32 /* A work-item takes every ITEMS_K-th run of k. */
 #define TILE_M 4
 #define TILE_N 4
 #define WIDTH_M 4
@@ -30,12 +30,13 @@
 typedef float real;
 typedef int index_t;
 
-INLINE real load_a1(const __global ushort *p)
+INLINE float load_a1(const __global ushort *p)
 {
     return as_float(convert_uint(*p) << 16);
 }
 
-INLINE real load_a1_clipped(const __global ushort *p, const int count)
+/* Only `count` values exist; the rest read as zero. */
+INLINE float load_a1_clipped(const __global ushort *p, const int count)
 {
     return count > 0 ? load_a1(p) : 0;
 }
@@ -61,12 +62,13 @@ INLINE float8 load_a8_clipped(const __global ushort *p, const int count)
         load_a1_clipped(p + 7, count - 7));
 }
 
-INLINE real load_b1(const __global ushort *p)
+INLINE float load_b1(const __global ushort *p)
 {
     return as_float(convert_uint(*p) << 16);
 }
 
-INLINE real load_b1_clipped(const __global ushort *p, const int count)
+/* Only `count` values exist; the rest read as zero. */
+INLINE float load_b1_clipped(const __global ushort *p, const int count)
 {
     return count > 0 ? load_b1(p) : 0;
 }
@@ -164,7 +166,7 @@ typedef struct {
     float4 b[RUNS_N];
 } Step;
 
-/* Back and forth, so that each multiply-add shares an operand with the one before it. */
+/* Rows are walked back and forth, so that each multiply-add shares an operand with the one before it. */
 INLINE void accumulate(float4 sum[TILE_M][RUNS_N], const Step *step)
 {
     #pragma unroll
@@ -516,7 +518,6 @@ void gemm_blocked(
     out.m = m;
     out.n = n;
     out.alpha = alpha;
-
     #pragma unroll
     for (int i = 0; i < TILE_M; i++) {
         const int row = (i / WIDTH_M * ITEMS_M + item_m) * WIDTH_M + i % WIDTH_M;

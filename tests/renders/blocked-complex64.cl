@@ -26,22 +26,24 @@
 typedef float real;
 typedef int index_t;
 
-INLINE real load_a1(const __global float *p)
+INLINE float load_a1(const __global float *p)
 {
     return *p;
 }
 
-INLINE real load_a1_clipped(const __global float *p, const int count)
+/* Only `count` values exist; the rest read as zero. */
+INLINE float load_a1_clipped(const __global float *p, const int count)
 {
     return count > 0 ? load_a1(p) : 0;
 }
 
-INLINE real load_b1(const __global float *p)
+INLINE float load_b1(const __global float *p)
 {
     return *p;
 }
 
-INLINE real load_b1_clipped(const __global float *p, const int count)
+/* Only `count` values exist; the rest read as zero. */
+INLINE float load_b1_clipped(const __global float *p, const int count)
 {
     return count > 0 ? load_b1(p) : 0;
 }
@@ -187,7 +189,6 @@ void gemm_blocked(
     out.m = m;
     out.n = n;
     out.alpha = alpha;
-
     #pragma unroll
     for (int i = 0; i < TILE_M; i++) {
         const int row = (i / WIDTH_M * ITEMS_M + item_m) * WIDTH_M + i % WIDTH_M;
@@ -201,7 +202,7 @@ void gemm_blocked(
 
 /* ---- The next program ---- */
 
-/* Writes each line of a matrix as two: its real parts, then its imaginary parts. */
+/* Writes each line of a matrix as two: its real components, then its imaginary ones. */
 
 #if defined(__clang__) || defined(__NV_CL_C_VERSION)
 #define INLINE __attribute__((always_inline))
@@ -213,15 +214,15 @@ typedef float real;
 typedef int index_t;
 
 __kernel void complex_apart(
-    const int lines, const int length, const int products,
+    const int rows, const int columns, const int products,
     const __global float2 *restrict source, const index_t source_offset,
     const index_t source_row_stride, const index_t source_batch_stride0,
     __global float *restrict target, const index_t target_offset,
     const index_t target_row_stride, const index_t target_batch_stride0)
 {
     const index_t id = get_global_id(0);
-    const int batch = id / length / lines;
-    const int line = id / length % lines, at = id % length;
+    const int batch = id / columns / rows;
+    const int line = id / columns % rows, at = id % columns;
     if (batch >= products)
         return;
 
@@ -235,7 +236,7 @@ __kernel void complex_apart(
 
 /* ---- The next program ---- */
 
-/* Writes each line of a matrix as two: its real parts, then its imaginary parts. */
+/* Writes each line of a matrix as two: its real components, then its imaginary ones. */
 
 #if defined(__clang__) || defined(__NV_CL_C_VERSION)
 #define INLINE __attribute__((always_inline))
@@ -247,15 +248,15 @@ typedef float real;
 typedef int index_t;
 
 __kernel void complex_apart(
-    const int lines, const int length, const int products,
+    const int rows, const int columns, const int products,
     const __global float2 *restrict source, const index_t source_offset,
     const index_t source_column_stride, const index_t source_batch_stride0,
     __global float *restrict target, const index_t target_offset,
     const index_t target_column_stride, const index_t target_batch_stride0)
 {
     const index_t id = get_global_id(0);
-    const int batch = id / length / lines;
-    const int line = id % lines, at = id / lines % length;
+    const int batch = id / columns / rows;
+    const int line = id % rows, at = id / rows % columns;
     if (batch >= products)
         return;
 
@@ -281,7 +282,7 @@ typedef float real;
 typedef int index_t;
 typedef float2 complex_t;
 
-/* A real factor must not turn an infinite part's neighbour into NaN. */
+/* A real factor skips the cross terms, where 0 * Inf would give NaN. */
 INLINE complex_t times(const complex_t factor, const complex_t value)
 {
     const complex_t scaled = factor.x * value;
@@ -306,10 +307,10 @@ __kernel void complex_finish(
     const complex_t by_real = vload2(column, sums), by_imaginary = vload2(column, sums + sums_row_stride);
     value = (complex_t)(by_real.x - by_imaginary.y, by_real.y + by_imaginary.x);
     c += c_offset + batch * c_batch_stride0;
-    __global real *parts = (__global real *)(c + row * c_row_stride + column);
+    __global real *place = (__global real *)(c + row * c_row_stride + column);
     value = times(alpha, value);
     bias += bias_offset + column;
     value += (complex_t)(bias[0], bias[bias_row_stride]);
-    value += times(beta, vload2(0, parts));
-    vstore2(value, 0, parts);
+    value += times(beta, vload2(0, place));
+    vstore2(value, 0, place);
 }

@@ -26,12 +26,13 @@
 typedef float real;
 typedef int index_t;
 
-INLINE real load_a1(const __global ushort *p)
+INLINE float load_a1(const __global ushort *p)
 {
     return vload_half(0, (const __global half *)p);
 }
 
-INLINE real load_a1_clipped(const __global ushort *p, const int count)
+/* Only `count` values exist; the rest read as zero. */
+INLINE float load_a1_clipped(const __global ushort *p, const int count)
 {
     return count > 0 ? load_a1(p) : 0;
 }
@@ -54,12 +55,13 @@ INLINE float4 load_a4_clipped(const __global ushort *p, const int count)
         load_a1_clipped(p + 3, count - 3));
 }
 
-INLINE real load_b1(const __global ushort *p)
+INLINE float load_b1(const __global ushort *p)
 {
     return vload_half(0, (const __global half *)p);
 }
 
-INLINE real load_b1_clipped(const __global ushort *p, const int count)
+/* Only `count` values exist; the rest read as zero. */
+INLINE float load_b1_clipped(const __global ushort *p, const int count)
 {
     return count > 0 ? load_b1(p) : 0;
 }
@@ -129,7 +131,7 @@ INLINE float4 finish4(const Output *out, float4 value, const int row, const int 
     exponent = exponent * fabs(value) - 1.14941768f;
     exponent = exponent * fabs(value) - 1.00010556f;
     float4 tail, positive;
-    #ifdef __NV_CL_C_VERSION /* Its built-ins take three instructions for each of these. */
+    #ifdef __NV_CL_C_VERSION /* NVIDIA's exp2() and step() take three instructions each. */
     asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(tail.s0) : "f"(exponent.s0));
     asm("set.gt.f32.f32 %0, %1, 0f00000000;" : "=f"(positive.s0) : "f"(value.s0));
     asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(tail.s1) : "f"(exponent.s1));
@@ -169,7 +171,7 @@ typedef struct {
     float4 b[RUNS_N];
 } Step;
 
-/* Back and forth, so that each multiply-add shares an operand with the one before it. */
+/* Rows are walked back and forth, so that each multiply-add shares an operand with the one before it. */
 INLINE void accumulate(float4 sum[TILE_M][RUNS_N], const Step *step)
 {
     #pragma unroll
@@ -281,7 +283,7 @@ void gemm_blocked(
         ahead.b[i] = *(__local float4 *)&b_block[current][0][at];
     }
 
-    /* Only the end of k needs clipping, unless an edge cuts what is fetched in one piece. */
+    /* Only the end of k needs clipping, unless the side's edge falls inside one load. */
     int k_near_edge = 2 * BLOCK_K;
     if (m_left < BLOCK_M && m_left % 4)
         k_near_edge = INT_MAX;
@@ -339,6 +341,7 @@ void gemm_blocked(
             const int at = (i * ITEMS_N + item_n) * WIDTH_N;
             ahead.b[i] = *(__local float4 *)&b_block[current][0][at];
         }
+
         accumulate(sum, &last);
     }
     for (; k_left > 0; k_left -= BLOCK_K) {
@@ -394,6 +397,7 @@ void gemm_blocked(
             const int at = (i * ITEMS_N + item_n) * WIDTH_N;
             ahead.b[i] = *(__local float4 *)&b_block[current][0][at];
         }
+
         accumulate(sum, &last);
     }
 
@@ -403,7 +407,6 @@ void gemm_blocked(
     out.m = m;
     out.n = n;
     out.alpha = alpha;
-
     #pragma unroll
     for (int i = 0; i < TILE_M; i++) {
         const int row = (i / WIDTH_M * ITEMS_M + item_m) * WIDTH_M + i % WIDTH_M;

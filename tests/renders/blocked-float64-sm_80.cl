@@ -31,12 +31,13 @@
 typedef double real;
 typedef int index_t;
 
-INLINE real load_a1(const __global double *p)
+INLINE double load_a1(const __global double *p)
 {
     return *p;
 }
 
-INLINE real load_a1_clipped(const __global double *p, const int count)
+/* Only `count` values exist; the rest read as zero. */
+INLINE double load_a1_clipped(const __global double *p, const int count)
 {
     return count > 0 ? load_a1(p) : 0;
 }
@@ -58,12 +59,13 @@ INLINE double4 load_a4_clipped(const __global double *p, const int count)
         load_a1_clipped(p + 3, count - 3));
 }
 
-INLINE real load_b1(const __global double *p)
+INLINE double load_b1(const __global double *p)
 {
     return *p;
 }
 
-INLINE real load_b1_clipped(const __global double *p, const int count)
+/* Only `count` values exist; the rest read as zero. */
+INLINE double load_b1_clipped(const __global double *p, const int count)
 {
     return count > 0 ? load_b1(p) : 0;
 }
@@ -110,12 +112,13 @@ typedef struct {
     real alpha, beta;
 } Output;
 
-INLINE real load_c1(const __global double *p)
+INLINE double load_c1(const __global double *p)
 {
     return *p;
 }
 
-INLINE real load_c1_clipped(const __global double *p, const int count)
+/* Only `count` values exist; the rest read as zero. */
+INLINE double load_c1_clipped(const __global double *p, const int count)
 {
     return count > 0 ? load_c1(p) : 0;
 }
@@ -192,7 +195,7 @@ typedef struct {
     double4 b[RUNS_N];
 } Step;
 
-/* Back and forth, so that each multiply-add shares an operand with the one before it. */
+/* Rows are walked back and forth, so that each multiply-add shares an operand with the one before it. */
 INLINE void accumulate(double4 sum[TILE_M][RUNS_N], const Step *step)
 {
     #pragma unroll
@@ -313,7 +316,7 @@ void gemm_blocked(
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    /* Only the end of k needs clipping, unless an edge cuts what is fetched in one piece. */
+    /* Only the end of k needs clipping, unless the side's edge falls inside one load. */
     int k_near_edge = 2 * BLOCK_K;
     if (m_left < BLOCK_M && m_left % 32)
         k_near_edge = INT_MAX;
@@ -416,7 +419,6 @@ void gemm_blocked(
     out.n = n;
     out.alpha = alpha;
     out.beta = beta;
-
     const int across = (n + BLOCK_N - 1) / BLOCK_N, down = (m + BLOCK_M - 1) / BLOCK_M;
     const index_t place = ((index_t)block.batch * down + block.row / BLOCK_M) * across + block.column / BLOCK_N;
     __global double4 *sums = (__global double4 *)(partial + partial_offset) + place * parts * BLOCK_RUNS;
@@ -447,6 +449,7 @@ void gemm_blocked(
                 totals[i % 4] += terms[i];
             }
         }
+
         #pragma unroll
         for (int i = 0; i < 4; i++) {
             const uint at = start + i * GROUP_ITEMS;

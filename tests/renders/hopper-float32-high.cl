@@ -10,14 +10,15 @@
 
 #define SM90A "//sm90a "
 
-#define BLOCK_M 128
-#define BLOCK_N 128
 #define SLABS 1 /* A consumer's tile has this many times 64 rows. */
 #define SUMS (SLABS * BLOCK_N / 2)
-#define STAGES 3
-#define STAGE_BYTES 65536
 #define COPIED_BYTES STAGE_BYTES
 #define STORE_BUFFERS 2
+#define BLOCK_M 128
+#define BLOCK_N 128
+#define STAGES 3
+#define STAGE_BYTES 65536
+#define LINE 64 /* The values in 128 bytes, and a stage's share of k. */
 
 #if defined(__clang__) || defined(__NV_CL_C_VERSION)
 #define INLINE __attribute__((always_inline))
@@ -28,8 +29,6 @@
 typedef float real;
 typedef int index_t;
 
-#define LINE 64 /* The values in 128 bytes, and a stage's share of k. */
-
 /* The 16-byte chunks of a line are shuffled by the line's number, so that the same chunk of eight
  * lines lies in eight different banks. */
 INLINE uint swizzled(const uint line, const uint byte)
@@ -37,7 +36,7 @@ INLINE uint swizzled(const uint line, const uint byte)
     return line * 128 + (byte ^ line % 8 * 16);
 }
 
-/* The offset of two positions added together, where the second is a constant. */
+/* The swizzled offset of the sum of two positions, from the swizzled offset of each. */
 INLINE uint moved(const uint offset, const uint constant_offset)
 {
     return (offset ^ (constant_offset & 1023)) + (constant_offset & ~1023u);
@@ -94,13 +93,13 @@ INLINE void arrive(const uint address, const uint lane)
         asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(address) : "memory");
 }
 
-/* For two consumers that use the tensor cores one after the other. */
+/* With await_turn() and give_turn(), two consumers take turns on the tensor cores. */
 INLINE void await_turn(const uint consumer)
 {
     asm volatile("bar.sync %0, 256;" :: "r"(1 + consumer) : "memory");
 }
 
-INLINE void pass_turn(const uint consumer)
+INLINE void give_turn(const uint consumer)
 {
     asm volatile("bar.arrive %0, 256;" :: "r"(2 - consumer) : "memory");
 }
@@ -308,7 +307,7 @@ INLINE int from_lane(const int value, const uint lane)
 #define OWNER -2
 
 typedef struct {
-    Block block; /* With no k, once the work is done. */
+    Block block; /* Its k_count is 0 once the work-group has no work left. */
     int duty; /* ALONE, OWNER, or the slot in which a helper leaves its sums. */
 } Visit;
 
@@ -320,15 +319,15 @@ INLINE Visit plan_visit(const int number, const int m, const int n, const int k,
     const int index = group + number * groups, shared = blocks - whole, idle = groups - shared;
     const int lap = (uint)(index - whole) / groups, slot = group + lap * idle;
     const int owns = group >= idle;
-    const int part = owns ? helpers : (uint)slot / max(shared, 1);
-    const int among_shared = owns ? group - idle : slot - part * shared;
+    const int helper = owns ? helpers : (uint)slot / max(shared, 1);
+    const int among_shared = owns ? group - idle : slot - helper * shared;
 
     Visit visit;
     visit.block = locate(index < whole ? index : whole + among_shared, m, n, k, k_part, parts, BLOCK_M, BLOCK_N);
     visit.duty = index < whole ? ALONE : owns ? OWNER : slot;
     if (index >= whole) {
-        const int busy = owns ? lap == 0 : part < helpers;
-        visit.block.k_first = part * share * LINE;
+        const int busy = owns ? lap == 0 : helper < helpers;
+        visit.block.k_first = helper * share * LINE;
         visit.block.k_count = !busy ? 0 : owns ? k - visit.block.k_first : share * LINE;
     }
     return visit;
@@ -388,22 +387,24 @@ typedef struct {
     const __global float *column_scales;
 } Output;
 
-INLINE real load_row_scales1(const __global float *p)
+INLINE float load_row_scales1(const __global float *p)
 {
     return *p;
 }
 
-INLINE real load_row_scales1_clipped(const __global float *p, const int count)
+/* Only `count` values exist; the rest read as zero. */
+INLINE float load_row_scales1_clipped(const __global float *p, const int count)
 {
     return count > 0 ? load_row_scales1(p) : 0;
 }
 
-INLINE real load_column_scales1(const __global float *p)
+INLINE float load_column_scales1(const __global float *p)
 {
     return *p;
 }
 
-INLINE real load_column_scales1_clipped(const __global float *p, const int count)
+/* Only `count` values exist; the rest read as zero. */
+INLINE float load_column_scales1_clipped(const __global float *p, const int count)
 {
     return count > 0 ? load_column_scales1(p) : 0;
 }
@@ -449,7 +450,7 @@ INLINE void stage_pair(const uint address, const float low, const float high)
         :: "r"(address), "f"(low), "f"(high) : "memory");
 }
 
-/* For what the copy engine cannot take: rows that are misaligned or end inside 16 bytes. */
+/* Stores the rows that the copy engine cannot: those that are misaligned or end inside 16 bytes. */
 INLINE void copy_out(const Output *out, const uint buffer, const int row, const int column,
                      const uint lane)
 {
@@ -465,9 +466,9 @@ INLINE void copy_out(const Output *out, const uint buffer, const int row, const 
 }
 
 typedef struct {
-    int m, n, k, k_part, parts, a_offset, a_row_stride, a_batch_stride0, a_piece_stride,
-        b_offset, b_column_stride, b_batch_stride0, b_piece_stride, c_row_stride,
-        c_batch_stride0, row_scales_offset, row_scales_batch_stride0, column_scales_offset,
+    int m, n, k, k_part, parts, a_offset, a_row_stride, a_batch_stride0, a_piece_stride, b_offset,
+        b_column_stride, b_batch_stride0, b_piece_stride, c_row_stride, c_batch_stride0,
+        row_scales_offset, row_scales_batch_stride0, column_scales_offset,
         column_scales_batch_stride0, c_part_stride, blocks, whole, helpers, share, maps_offset,
         help_offset, ready_offset;
 } Sizes;
@@ -513,7 +514,7 @@ void gemm_hopper(
 
     const uint stages = ((uint)(size_t)memory + 1023) & ~1023u;
     const uint drafts = stages + STAGES * STAGE_BYTES + 32768;
-    const uint full = drafts + 3 * 128, empty = full + 8 * STAGES;
+    const uint full = drafts + 384, empty = full + 8 * STAGES;
     __global ulong *a_map = scratch + maps_offset + get_group_id(0) * 48;
     __global ulong *b_map = a_map + 16, *c_map = a_map + 32;
 
@@ -551,7 +552,7 @@ void gemm_hopper(
             for (int at = block.k_first; at < block.k_first + block.k_count; at += LINE, advance(&ring)) {
                 const uint stage = stages + ring.stage * STAGE_BYTES, filled = full + 8 * ring.stage;
                 await(empty + 8 * ring.stage, ring.phase ^ 1);
-                sync_warp(); /* A lane that fell a whole round behind would wait for ever. */
+                sync_warp(); /* Otherwise a lane could miss a phase of the barrier, and hang. */
                 if (warp % 4 == 0 && lane == 0) {
                     expect_copies(filled);
                     load_box(stage + 0, a_map, filled, at, block.row, a_start);
@@ -572,7 +573,7 @@ void gemm_hopper(
         if (lane == 0)
             acquire(c_map);
         if (consumer == 1)
-            pass_turn(consumer);
+            give_turn(consumer);
         uint stores = 0;
         int number = 0;
         for (;; number++) {
@@ -587,11 +588,11 @@ void gemm_hopper(
             for (int done = 0; done < turns; done++, advance(&ring)) {
                 const uint stage = stages + ring.stage * STAGE_BYTES;
                 await(full + 8 * ring.stage, ring.phase);
-                uint a_part[2][SLABS][4][4];
+                uint a_fragments[2][SLABS][4][4];
                 #pragma unroll
                 for (int i = 0; i < 2 * SLABS * 4; i++) {
                     const int piece = i / 4 / SLABS, slab = i / 4 % SLABS, step = i % 4;
-                    load_a_fragment(a_part[piece][slab][step], stage + piece * 16384, a_lane, 64 * slab, 16 * step);
+                    load_a_fragment(a_fragments[piece][slab][step], stage + piece * 16384, a_lane, 64 * slab, 16 * step);
                 }
                 /* One consumer adds up and loads while the other multiplies. */
                 await_turn(consumer);
@@ -601,25 +602,25 @@ void gemm_hopper(
                 for (int i = 0; i < 4 * SLABS; i++) {
                     const int step = i / SLABS, slab = i % SLABS;
                     wgmma(fresh + slab * SUMS / SLABS,
-                          a_part[1][slab][step],
+                          a_fragments[1][slab][step],
                           b_descriptor(stage, 32768 + b_tile_offset(0, 16 * step)), step > 0);
                 }
                 #pragma unroll
                 for (int i = 0; i < 4 * SLABS; i++) {
                     const int step = i / SLABS, slab = i % SLABS;
                     wgmma(fresh + slab * SUMS / SLABS,
-                          a_part[0][slab][step],
+                          a_fragments[0][slab][step],
                           b_descriptor(stage, 49152 + b_tile_offset(0, 16 * step)), 1);
                 }
                 #pragma unroll
                 for (int i = 0; i < 4 * SLABS; i++) {
                     const int step = i / SLABS, slab = i % SLABS;
                     wgmma(fresh + slab * SUMS / SLABS,
-                          a_part[0][slab][step],
+                          a_fragments[0][slab][step],
                           b_descriptor(stage, 32768 + b_tile_offset(0, 16 * step)), 1);
                 }
                 COMMIT_MULTIPLIES();
-                pass_turn(consumer);
+                give_turn(consumer);
                 AWAIT_ALL_BUT(0);
                 pin(fresh);
                 arrive(empty + 8 * ring.stage, lane);
@@ -641,8 +642,8 @@ void gemm_hopper(
                 continue;
             }
             #pragma unroll 1
-            for (int part = 0; visit.duty == OWNER && part < helpers; part++) {
-                const uint slot = (part + 1) * (blocks - whole) + get_group_id(0) - get_num_groups(0);
+            for (int helper = 0; visit.duty == OWNER && helper < helpers; helper++) {
+                const uint slot = (helper + 1) * (blocks - whole) + get_group_id(0) - get_num_groups(0);
                 add_help(sum, scratch + help_offset, scratch + ready_offset, ticket, slot, own_warp, lane);
             }
 
@@ -686,13 +687,13 @@ void gemm_hopper(
 /* ---- The next program ---- */
 
 /* Scales each row by a power of two to near the top of float16's range, and writes each value
- * as two float16 pieces. The scale is guessed from the first values, so that one pass is enough
+ * as two float16 pieces. The scale is guessed from the first values, so the data is read only once
  * unless a later value is over eight times as large.
  */
 
 #define ACROSS 64
 #define DOWN 2
-#define OWNED 2
+#define OWNED 2 /* The rows that one work-group scales. */
 
 #if defined(__clang__) || defined(__NV_CL_C_VERSION)
 #define INLINE __attribute__((always_inline))
@@ -703,12 +704,13 @@ void gemm_hopper(
 typedef float real;
 typedef int index_t;
 
-INLINE real load_source1(const __global float *p)
+INLINE float load_source1(const __global float *p)
 {
     return *p;
 }
 
-INLINE real load_source1_clipped(const __global float *p, const int count)
+/* Only `count` values exist; the rest read as zero. */
+INLINE float load_source1_clipped(const __global float *p, const int count)
 {
     return count > 0 ? load_source1(p) : 0;
 }
@@ -735,11 +737,11 @@ INLINE float8 load_run(const __global float *p, const int count)
     return (float8)(load_source4_clipped(p, count), load_source4_clipped(p + 4, count - 4));
 }
 
-/* Between these, no piece and no product of two values underflows, and no sum overflows. */
+/* Between these magnitudes, no piece and no product of two values underflows, and no sum overflows. */
 #define SMALLEST as_uint(0x1p-60f)
 #define LARGEST as_uint(0x1p47f)
 
-/* Of doubled bits, which have lost their sign; Inf and NaN count as large. */
+/* The extremes of some values' bits, doubled to drop the sign. Inf and NaN count as large. */
 typedef struct {
     uint least_less_one, most; /* Zero wraps round, and so is never the least. */
 } Range;
@@ -834,7 +836,7 @@ void split(
     uint8 top = magnitudes(column < end ? load_run(source + row * source_row_stride + column, columns - column) : (float8)0);
     report(largest + own, top);
 
-    for (int pass = 0; pass < 2; pass++) {
+    for (int attempt = 0; attempt < 2; attempt++) {
         const float8 scale = scale_for(largest[own]);
         const float used = scale_for(largest[id % OWNED]);
         barrier(CLK_LOCAL_MEM_FENCE);

@@ -10,14 +10,15 @@
 
 #define SM90A "//sm90a "
 
-#define BLOCK_M 128
-#define BLOCK_N 128
 #define SLABS 1 /* A consumer's tile has this many times 64 rows. */
 #define SUMS (SLABS * BLOCK_N / 2)
-#define STAGES 2
-#define STAGE_BYTES 81920
 #define COPIED_BYTES 32768
 #define STORE_BUFFERS 2
+#define BLOCK_M 128
+#define BLOCK_N 128
+#define STAGES 2
+#define STAGE_BYTES 81920
+#define LINE 64 /* The values in 128 bytes, and a stage's share of k. */
 
 #if defined(__clang__) || defined(__NV_CL_C_VERSION)
 #define INLINE __attribute__((always_inline))
@@ -28,8 +29,6 @@
 typedef float real;
 typedef int index_t;
 
-#define LINE 64 /* The values in 128 bytes, and a stage's share of k. */
-
 /* The 16-byte chunks of a line are shuffled by the line's number, so that the same chunk of eight
  * lines lies in eight different banks. */
 INLINE uint swizzled(const uint line, const uint byte)
@@ -37,7 +36,7 @@ INLINE uint swizzled(const uint line, const uint byte)
     return line * 128 + (byte ^ line % 8 * 16);
 }
 
-/* The offset of two positions added together, where the second is a constant. */
+/* The swizzled offset of the sum of two positions, from the swizzled offset of each. */
 INLINE uint moved(const uint offset, const uint constant_offset)
 {
     return (offset ^ (constant_offset & 1023)) + (constant_offset & ~1023u);
@@ -53,7 +52,7 @@ INLINE uint b_tile_offset(const uint n, const uint k)
     return swizzled(n / LINE * LINE + k, n % LINE * 2);
 }
 
-/* Adds `fresh` to the long sum, and leaves in it what was rounded off. */
+/* Adds `fresh` to the long sum, and leaves in `fresh` what was rounded off. */
 INLINE void promote(float *sum, float *fresh)
 {
     const float total = *sum + *fresh;
@@ -97,13 +96,13 @@ INLINE void arrive(const uint address, const uint lane)
         asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(address) : "memory");
 }
 
-/* For two consumers that use the tensor cores one after the other. */
+/* With await_turn() and give_turn(), two consumers take turns on the tensor cores. */
 INLINE void await_turn(const uint consumer)
 {
     asm volatile("bar.sync %0, 256;" :: "r"(1 + consumer) : "memory");
 }
 
-INLINE void pass_turn(const uint consumer)
+INLINE void give_turn(const uint consumer)
 {
     asm volatile("bar.arrive %0, 256;" :: "r"(2 - consumer) : "memory");
 }
@@ -191,11 +190,11 @@ INLINE void load_box(const uint to, const __global ulong *map, const uint full, 
         :: "r"(to), "l"(map), "r"(full), "r"(along), "r"(line), "r"(start) : "memory");
 }
 
-/* Between these, no piece and no product of two values underflows, and no sum overflows. */
+/* Between these magnitudes, no piece and no product of two values underflows, and no sum overflows. */
 #define SMALLEST as_uint(0x1p-60f)
 #define LARGEST as_uint(0x1p47f)
 
-/* Of doubled bits, which have lost their sign; Inf and NaN count as large. */
+/* The extremes of some values' bits, doubled to drop the sign. Inf and NaN count as large. */
 typedef struct {
     uint least_less_one, most; /* Zero wraps round, and so is never the least. */
 } Range;
@@ -224,7 +223,7 @@ INLINE uint take_pieces(float *rest)
     return pieces;
 }
 
-/* A line holds 32 values. */
+/* A's values are still float32, so a line holds 32 of them. */
 INLINE uint raw_a_offset(const uint m, const uint k)
 {
     return swizzled(k / 32 * BLOCK_M + m, k % 32 * 4);
@@ -238,7 +237,7 @@ INLINE void load_a_pair(float *pair, const uint stage, const uint lane_offset, c
 
 #define RUNS (BLOCK_N / 8)
 
-/* Reads zeros unless `line < lines`. In PTX, because a branch would wait for the values. */
+/* Reads zeros unless `line < lines`. The test is in PTX, because a branch would wait for the load. */
 INLINE void fetch_run(float *run, const __global float *from, const int line, const int lines,
                       const int values)
 {
@@ -342,7 +341,7 @@ INLINE int from_lane(const int value, const uint lane)
 #define OWNER -2
 
 typedef struct {
-    Block block; /* With no k, once the work is done. */
+    Block block; /* Its k_count is 0 once the work-group has no work left. */
     int duty; /* ALONE, OWNER, or the slot in which a helper leaves its sums. */
 } Visit;
 
@@ -354,15 +353,15 @@ INLINE Visit plan_visit(const int number, const int m, const int n, const int k,
     const int index = group + number * groups, shared = blocks - whole, idle = groups - shared;
     const int lap = (uint)(index - whole) / groups, slot = group + lap * idle;
     const int owns = group >= idle;
-    const int part = owns ? helpers : (uint)slot / max(shared, 1);
-    const int among_shared = owns ? group - idle : slot - part * shared;
+    const int helper = owns ? helpers : (uint)slot / max(shared, 1);
+    const int among_shared = owns ? group - idle : slot - helper * shared;
 
     Visit visit;
     visit.block = locate(index < whole ? index : whole + among_shared, m, n, k, k_part, parts, BLOCK_M, BLOCK_N);
     visit.duty = index < whole ? ALONE : owns ? OWNER : slot;
     if (index >= whole) {
-        const int busy = owns ? lap == 0 : part < helpers;
-        visit.block.k_first = part * share * LINE;
+        const int busy = owns ? lap == 0 : helper < helpers;
+        visit.block.k_first = helper * share * LINE;
         visit.block.k_count = !busy ? 0 : owns ? k - visit.block.k_first : share * LINE;
     }
     return visit;
@@ -457,7 +456,7 @@ INLINE void stage_pair(const uint address, const float low, const float high)
         :: "r"(address), "f"(low), "f"(high) : "memory");
 }
 
-/* For what the copy engine cannot take: rows that are misaligned or end inside 16 bytes. */
+/* Stores the rows that the copy engine cannot: those that are misaligned or end inside 16 bytes. */
 INLINE void copy_out(const Output *out, const uint buffer, const int row, const int column,
                      const uint lane)
 {
@@ -474,8 +473,8 @@ INLINE void copy_out(const Output *out, const uint buffer, const int row, const 
 
 typedef struct {
     int m, n, k, k_part, parts, a_row_stride, a_batch_stride0, b_row_stride, b_batch_stride0,
-        c_row_stride, c_batch_stride0, c_part_stride, blocks, whole, helpers, share,
-        maps_offset, help_offset, ready_offset;
+        c_row_stride, c_batch_stride0, c_part_stride, blocks, whole, helpers, share, maps_offset,
+        help_offset, ready_offset;
 } Sizes;
 
 __kernel __attribute__((reqd_work_group_size(384, 1, 1)))
@@ -505,9 +504,10 @@ void gemm_hopper(
     const int help_offset = sizes.help_offset;
     const int ready_offset = sizes.ready_offset;
     __local uchar memory[198272];
+
     const uint stages = ((uint)(size_t)memory + 1023) & ~1023u;
     const uint drafts = stages + STAGES * STAGE_BYTES + 32768;
-    const uint full = drafts + 3 * 128, empty = full + 8 * STAGES;
+    const uint full = drafts + 384, empty = full + 8 * STAGES;
     __global ulong *a_map = scratch + maps_offset + get_group_id(0) * 48;
     __global ulong *b_map = a_map + 16, *c_map = a_map + 32;
 
@@ -548,7 +548,7 @@ void gemm_hopper(
                 }
                 const uint stage = stages + ring.stage * STAGE_BYTES, filled = full + 8 * ring.stage;
                 await(empty + 8 * ring.stage, ring.phase ^ 1);
-                sync_warp(); /* A lane that fell a whole round behind would wait for ever. */
+                sync_warp(); /* Otherwise a lane could miss a phase of the barrier, and hang. */
                 if (warp % 4 == 0 && lane == 0) {
                     expect_copies(filled);
                     load_box(stage + 0, a_map, filled, at, block.row, a_start);
@@ -579,7 +579,7 @@ void gemm_hopper(
         if (lane == 0)
             acquire(c_map);
         if (consumer == 1)
-            pass_turn(consumer);
+            give_turn(consumer);
         uint stores = 0;
         int number = 0;
         for (;; number++) {
@@ -594,7 +594,7 @@ void gemm_hopper(
             for (int done = 0; done < turns; done++, advance(&ring)) {
                 const uint stage = stages + ring.stage * STAGE_BYTES;
                 await(full + 8 * ring.stage, ring.phase);
-                uint a_part[3][SLABS][4][4];
+                uint a_fragments[3][SLABS][4][4];
                 Range range = NO_VALUES;
                 #pragma unroll
                 for (int i = 0; i < SLABS * 16; i++) {
@@ -605,7 +605,7 @@ void gemm_hopper(
                     include(&range, rest[1]);
                     #pragma unroll
                     for (int piece = 0; piece < 3; piece++)
-                        a_part[piece][slab][step][pair] = take_pieces(rest);
+                        a_fragments[piece][slab][step][pair] = take_pieces(rest);
                 }
                 if (unsplittable(range) && !raised) {
                     flag[flag_offset] = ticket;
@@ -619,46 +619,46 @@ void gemm_hopper(
                 for (int i = 0; i < 4 * SLABS; i++) {
                     const int step = i / SLABS, slab = i % SLABS;
                     wgmma(fresh + slab * SUMS / SLABS,
-                          a_part[2][slab][step],
+                          a_fragments[2][slab][step],
                           b_descriptor(stage, 32768 + b_tile_offset(0, 16 * step)), 1);
                 }
                 #pragma unroll
                 for (int i = 0; i < 4 * SLABS; i++) {
                     const int step = i / SLABS, slab = i % SLABS;
                     wgmma(fresh + slab * SUMS / SLABS,
-                          a_part[0][slab][step],
+                          a_fragments[0][slab][step],
                           b_descriptor(stage, 65536 + b_tile_offset(0, 16 * step)), 1);
                 }
                 #pragma unroll
                 for (int i = 0; i < 4 * SLABS; i++) {
                     const int step = i / SLABS, slab = i % SLABS;
                     wgmma(fresh + slab * SUMS / SLABS,
-                          a_part[1][slab][step],
+                          a_fragments[1][slab][step],
                           b_descriptor(stage, 49152 + b_tile_offset(0, 16 * step)), 1);
                 }
                 #pragma unroll
                 for (int i = 0; i < 4 * SLABS; i++) {
                     const int step = i / SLABS, slab = i % SLABS;
                     wgmma(fresh + slab * SUMS / SLABS,
-                          a_part[1][slab][step],
+                          a_fragments[1][slab][step],
                           b_descriptor(stage, 32768 + b_tile_offset(0, 16 * step)), 1);
                 }
                 #pragma unroll
                 for (int i = 0; i < 4 * SLABS; i++) {
                     const int step = i / SLABS, slab = i % SLABS;
                     wgmma(fresh + slab * SUMS / SLABS,
-                          a_part[0][slab][step],
+                          a_fragments[0][slab][step],
                           b_descriptor(stage, 49152 + b_tile_offset(0, 16 * step)), 1);
                 }
                 #pragma unroll
                 for (int i = 0; i < 4 * SLABS; i++) {
                     const int step = i / SLABS, slab = i % SLABS;
                     wgmma(fresh + slab * SUMS / SLABS,
-                          a_part[0][slab][step],
+                          a_fragments[0][slab][step],
                           b_descriptor(stage, 32768 + b_tile_offset(0, 16 * step)), 1);
                 }
                 COMMIT_MULTIPLIES();
-                pass_turn(consumer);
+                give_turn(consumer);
                 AWAIT_ALL_BUT(0);
                 pin(fresh);
                 arrive(empty + 8 * ring.stage, lane);
@@ -678,8 +678,8 @@ void gemm_hopper(
                 continue;
             }
             #pragma unroll 1
-            for (int part = 0; visit.duty == OWNER && part < helpers; part++) {
-                const uint slot = (part + 1) * (blocks - whole) + get_group_id(0) - get_num_groups(0);
+            for (int helper = 0; visit.duty == OWNER && helper < helpers; helper++) {
+                const uint slot = (helper + 1) * (blocks - whole) + get_group_id(0) - get_num_groups(0);
                 add_help(sum, scratch + help_offset, scratch + ready_offset, ticket, slot, own_warp, lane);
             }
 

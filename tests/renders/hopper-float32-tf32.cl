@@ -10,14 +10,15 @@
 
 #define SM90A "//sm90a "
 
-#define BLOCK_M 128
-#define BLOCK_N 128
 #define SLABS 1 /* A consumer's tile has this many times 64 rows. */
 #define SUMS (SLABS * BLOCK_N / 2)
-#define STAGES 3
-#define STAGE_BYTES 32768
 #define COPIED_BYTES STAGE_BYTES
 #define STORE_BUFFERS 2
+#define BLOCK_M 128
+#define BLOCK_N 128
+#define STAGES 3
+#define STAGE_BYTES 32768
+#define LINE 32 /* The values in 128 bytes, and a stage's share of k. */
 
 #if defined(__clang__) || defined(__NV_CL_C_VERSION)
 #define INLINE __attribute__((always_inline))
@@ -28,8 +29,6 @@
 typedef float real;
 typedef int index_t;
 
-#define LINE 32 /* The values in 128 bytes, and a stage's share of k. */
-
 /* The 16-byte chunks of a line are shuffled by the line's number, so that the same chunk of eight
  * lines lies in eight different banks. */
 INLINE uint swizzled(const uint line, const uint byte)
@@ -37,7 +36,7 @@ INLINE uint swizzled(const uint line, const uint byte)
     return line * 128 + (byte ^ line % 8 * 16);
 }
 
-/* The offset of two positions added together, where the second is a constant. */
+/* The swizzled offset of the sum of two positions, from the swizzled offset of each. */
 INLINE uint moved(const uint offset, const uint constant_offset)
 {
     return (offset ^ (constant_offset & 1023)) + (constant_offset & ~1023u);
@@ -89,13 +88,13 @@ INLINE void arrive(const uint address, const uint lane)
         asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(address) : "memory");
 }
 
-/* For two consumers that use the tensor cores one after the other. */
+/* With await_turn() and give_turn(), two consumers take turns on the tensor cores. */
 INLINE void await_turn(const uint consumer)
 {
     asm volatile("bar.sync %0, 256;" :: "r"(1 + consumer) : "memory");
 }
 
-INLINE void pass_turn(const uint consumer)
+INLINE void give_turn(const uint consumer)
 {
     asm volatile("bar.arrive %0, 256;" :: "r"(2 - consumer) : "memory");
 }
@@ -269,7 +268,7 @@ INLINE int from_lane(const int value, const uint lane)
 #define OWNER -2
 
 typedef struct {
-    Block block; /* With no k, once the work is done. */
+    Block block; /* Its k_count is 0 once the work-group has no work left. */
     int duty; /* ALONE, OWNER, or the slot in which a helper leaves its sums. */
 } Visit;
 
@@ -281,15 +280,15 @@ INLINE Visit plan_visit(const int number, const int m, const int n, const int k,
     const int index = group + number * groups, shared = blocks - whole, idle = groups - shared;
     const int lap = (uint)(index - whole) / groups, slot = group + lap * idle;
     const int owns = group >= idle;
-    const int part = owns ? helpers : (uint)slot / max(shared, 1);
-    const int among_shared = owns ? group - idle : slot - part * shared;
+    const int helper = owns ? helpers : (uint)slot / max(shared, 1);
+    const int among_shared = owns ? group - idle : slot - helper * shared;
 
     Visit visit;
     visit.block = locate(index < whole ? index : whole + among_shared, m, n, k, k_part, parts, BLOCK_M, BLOCK_N);
     visit.duty = index < whole ? ALONE : owns ? OWNER : slot;
     if (index >= whole) {
-        const int busy = owns ? lap == 0 : part < helpers;
-        visit.block.k_first = part * share * LINE;
+        const int busy = owns ? lap == 0 : helper < helpers;
+        visit.block.k_first = helper * share * LINE;
         visit.block.k_count = !busy ? 0 : owns ? k - visit.block.k_first : share * LINE;
     }
     return visit;
@@ -384,7 +383,7 @@ INLINE void stage_pair(const uint address, const float low, const float high)
         :: "r"(address), "f"(low), "f"(high) : "memory");
 }
 
-/* For what the copy engine cannot take: rows that are misaligned or end inside 16 bytes. */
+/* Stores the rows that the copy engine cannot: those that are misaligned or end inside 16 bytes. */
 INLINE void copy_out(const Output *out, const uint buffer, const int row, const int column,
                      const uint lane)
 {
@@ -401,8 +400,8 @@ INLINE void copy_out(const Output *out, const uint buffer, const int row, const 
 
 typedef struct {
     int m, n, k, k_part, parts, a_row_stride, a_batch_stride0, b_column_stride, b_batch_stride0,
-        c_row_stride, c_batch_stride0, c_part_stride, blocks, whole, helpers, share,
-        maps_offset, help_offset, ready_offset;
+        c_row_stride, c_batch_stride0, c_part_stride, blocks, whole, helpers, share, maps_offset,
+        help_offset, ready_offset;
 } Sizes;
 
 __kernel __attribute__((reqd_work_group_size(384, 1, 1)))
@@ -435,7 +434,7 @@ void gemm_hopper(
 
     const uint stages = ((uint)(size_t)memory + 1023) & ~1023u;
     const uint drafts = stages + STAGES * STAGE_BYTES + 32768;
-    const uint full = drafts + 3 * 128, empty = full + 8 * STAGES;
+    const uint full = drafts + 384, empty = full + 8 * STAGES;
     __global ulong *a_map = scratch + maps_offset + get_group_id(0) * 48;
     __global ulong *b_map = a_map + 16, *c_map = a_map + 32;
 
@@ -474,7 +473,7 @@ void gemm_hopper(
             for (int at = block.k_first; at < block.k_first + block.k_count; at += LINE, advance(&ring)) {
                 const uint stage = stages + ring.stage * STAGE_BYTES, filled = full + 8 * ring.stage;
                 await(empty + 8 * ring.stage, ring.phase ^ 1);
-                sync_warp(); /* A lane that fell a whole round behind would wait for ever. */
+                sync_warp(); /* Otherwise a lane could miss a phase of the barrier, and hang. */
                 if (warp % 4 == 0 && lane == 0) {
                     expect_copies(filled);
                     load_box(stage + 0, a_map, filled, at, block.row, a_start);
@@ -536,8 +535,8 @@ void gemm_hopper(
                 continue;
             }
             #pragma unroll 1
-            for (int part = 0; visit.duty == OWNER && part < helpers; part++) {
-                const uint slot = (part + 1) * (blocks - whole) + get_group_id(0) - get_num_groups(0);
+            for (int helper = 0; visit.duty == OWNER && helper < helpers; helper++) {
+                const uint slot = (helper + 1) * (blocks - whole) + get_group_id(0) - get_num_groups(0);
                 add_help(sum, scratch + help_offset, scratch + ready_offset, ticket, slot, own_warp, lane);
             }
 

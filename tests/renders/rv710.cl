@@ -26,22 +26,24 @@
 typedef float real;
 typedef int index_t;
 
-INLINE real load_a1(const __global float *p)
+INLINE float load_a1(const __global float *p)
 {
     return *p;
 }
 
-INLINE real load_a1_clipped(const __global float *p, const int count)
+/* Only `count` values exist; the rest read as zero. */
+INLINE float load_a1_clipped(const __global float *p, const int count)
 {
     return count > 0 ? load_a1(p) : 0;
 }
 
-INLINE real load_b1(const __global float *p)
+INLINE float load_b1(const __global float *p)
 {
     return *p;
 }
 
-INLINE real load_b1_clipped(const __global float *p, const int count)
+/* Only `count` values exist; the rest read as zero. */
+INLINE float load_b1_clipped(const __global float *p, const int count)
 {
     return count > 0 ? load_b1(p) : 0;
 }
@@ -180,7 +182,6 @@ void gemm_blocked(
     out.m = m;
     out.n = n;
     out.alpha = alpha;
-
     #pragma unroll
     for (int i = 0; i < TILE_M; i++) {
         const int row = (i / WIDTH_M * ITEMS_M + item_m) * WIDTH_M + i % WIDTH_M;

@@ -12,11 +12,11 @@ from gemmgen.codegen.resources import Resources
 from gemmgen.codegen.schedule import Argument, Launch, Schedule
 from gemmgen.device.architectures import Architecture
 from gemmgen.errors import Cause, KernelError
+from gemmgen.families.hopper.tensor_maps import MAPS_BYTES, MapOffsets, tensor_maps
 from gemmgen.families.tensor import TensorProfile
 from gemmgen.problem.formats import FLOAT32, UINT64
 from gemmgen.problem.strides import ALIGNMENT
 
-MAPS_BYTES = 3 * 128  # A work-group's tensor maps, for A, B and C.
 # A tensor map reaches a batch through a 32-bit coordinate that counts ALIGNMENT bytes.
 _MOST_BUFFER_BYTES = ALIGNMENT * 2**31
 _PROBING_GROUPS = 4
@@ -26,7 +26,7 @@ _LEAST_PTX_VERSION = 8, 5
 
 
 def add_launch(profile: TensorProfile, gemm: Gemm, schedule: Schedule, sharing_warps: int) -> None:
-    """`sharing_warps` hold one block's sums between them."""
+    """Add the kernel. `sharing_warps` is the number of warps that hold one block's sums."""
     for matrix in (gemm.a, gemm.b, gemm.c):
         batch_bytes = matrix.reach(gemm.batch, 1, 1) * matrix.element.size
         schedule.requirements.append(batch_bytes < _MOST_BUFFER_BYTES)
@@ -55,9 +55,13 @@ def add_launch(profile: TensorProfile, gemm: Gemm, schedule: Schedule, sharing_w
     ]
     if not gemm.guard:
         extra.append(contract.TICKET)
-        schedule.needs_ticket = slots  # Only helpers read it.
-    a, b = profile.tiles(gemm)
-    context = {"profile": profile, "resources": resources, "element": gemm.element, "a": a, "b": b}
+        schedule.needs_ticket = slots  # Only helpers and their owners read the ticket.
+    context = profile.context(gemm)
+    # The producers load a raw B themselves.
+    copied = (context["a"],) if context["b"].raw else (context["a"], context["b"])
+    context |= {"profile": profile, "resources": resources, "sharing_warps": sharing_warps}
+    context |= {"copied": copied, "maps": tensor_maps(copied, gemm.c.form)}
+    context["map_offsets"] = MapOffsets()
     kernel, arguments = contract.gemm_kernel("hopper/gemm", gemm, schedule, extra, **context)
     kernel = kernel._replace(rewrite=retarget)
     schedule.launches.append(Launch(kernel, arguments, groups, resources.local_size))
@@ -71,9 +75,9 @@ def _handover(resources: Resources, architecture: Architecture) -> int:
 
 
 def retarget(binary: bytes) -> bytes:
-    """NVIDIA's compiler targets sm_90, but its binaries are PTX text, and sm_90a loads.
+    """Turn the driver's PTX for sm_90 into PTX for sm_90a, which it loads but cannot compile to.
 
-    The template writes what only sm_90a knows as marked comments.
+    The templates write sm_90a's own instructions as marked comments, which this uncovers.
     """
     ptx, targets = re.subn(rb"(?m)^\.target sm_90\b", b".target sm_90a", binary.rstrip(b"\0"))
     # setmaxnreg takes effect only if the kernel's register count is fixed at its entry.

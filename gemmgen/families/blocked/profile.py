@@ -9,15 +9,15 @@ from typing import ClassVar, Self
 
 from gemmgen.arithmetic import floor_power_of_two, powers_of_two
 from gemmgen.codegen import contract
-from gemmgen.codegen.gemm import Gemm
+from gemmgen.codegen.gemm import Form, Gemm
 from gemmgen.codegen.group_per_block import add_group_per_block
 from gemmgen.codegen.profile import Profile, Refusal, Space, between, one_of
 from gemmgen.codegen.resources import Resources
 from gemmgen.codegen.schedule import Argument, Schedule
 from gemmgen.device.architectures import KIB
 from gemmgen.device.limits import Limits
-from gemmgen.families.blocked_routes import Route
-from gemmgen.problem.formats import FLOAT64, Element
+from gemmgen.families.blocked.routes import Route
+from gemmgen.problem.formats import FLOAT32, FLOAT64, Element
 from gemmgen.problem.shapes import Kind, Problem
 from gemmgen.problem.strides import ALIGNMENT
 
@@ -62,7 +62,7 @@ _THIN_SIDE = 8
 
 @dataclass(frozen=True, kw_only=True)
 class Blocked(Profile):
-    """The defaults of the fields that ViennaCL lacks are what its kernels do."""
+    """A field that ViennaCL lacks defaults to what ViennaCL's kernels do."""
 
     family: ClassVar[str] = "blocked"
     numbered_fields: ClassVar[tuple[str, ...]] = (  # ViennaCL's nine.
@@ -94,7 +94,7 @@ class Blocked(Profile):
     @classmethod
     def space(cls, problem: Problem, limits: Limits) -> Space:
         most_items = min(limits.work_items, MOST_USEFUL_ITEMS)
-        # A GPU runs at least 32 work-items in step, if its driver lets it.
+        # A GPU executes at least 32 work-items in step, if its driver lets it.
         least_items = 2 if limits.kind == "gpu" and most_items >= 64 else 1
         shape = problem.shape
         return {
@@ -123,8 +123,8 @@ class Blocked(Profile):
             direct = cls(items_m=1, items_n=1, a_local=0, b_local=0, unroll_k=1, band=8)
             yield replace(direct, tile_m=4, tile_n=16, vector=width).simplified()
             return
-        vector, lanes = (2, 2) if kind.element == FLOAT64 else (4, 8)
-        staged = cls(vector=vector, pad=4, transpose_a=1, buffers=2, lanes_n=lanes, band=8)
+        vector, lanes_n = (2, 2) if kind.element == FLOAT64 else (4, 8)
+        staged = cls(vector=vector, pad=4, transpose_a=1, buffers=2, lanes_n=lanes_n, band=8)
         for sizes in (*(_LARGE_TILES if limits.architecture.large_tiles else ()), *_SMALL_TILES):
             *items, tile_m, tile_n, block_k, unroll_k = sizes
             while math.prod(items) > limits.work_items:
@@ -157,7 +157,7 @@ class Blocked(Profile):
 
     @classmethod
     def last_resorts(cls) -> Iterator[Self]:
-        """The last has one work-item, no local memory and no barrier."""
+        """The last resort has one work-item, no local memory and no barrier."""
         for items_m, items_n in ((8, 8), (4, 8), (2, 4)):
             yield cls(items_m=items_m, items_n=items_n, block_k=8, unroll_k=2)
         alone = cls(items_m=1, items_n=1, block_k=1, unroll_k=1, a_local=0, b_local=0)
@@ -166,9 +166,10 @@ class Blocked(Profile):
 
     @cached_property
     def routes(self) -> tuple[Route, Route]:
+        """A's and B's, with the sides contiguous. `add_launches` puts in the real forms."""
         a = Route(
             name="a",
-            side="m",
+            form=Form(FLOAT32, "T", False),
             items=self.items_m,
             tile=self.tile_m,
             block_k=self.block_k,
@@ -178,8 +179,8 @@ class Blocked(Profile):
             local_row_per_k=bool(self.transpose_a),
             pad=self.pad,
         )
-        b = replace(a, name="b", side="n", items=self.items_n, tile=self.tile_n)
-        return a, replace(b, local=bool(self.b_local), local_row_per_k=True)
+        b = replace(a, name="b", form=Form(FLOAT32, "N", False), items=self.items_n)
+        return a, replace(b, tile=self.tile_n, local=bool(self.b_local), local_row_per_k=True)
 
     @property
     def block(self) -> tuple[int, int]:
@@ -213,7 +214,7 @@ class Blocked(Profile):
         )
 
     @property
-    def lanes(self) -> int:
+    def patch_width(self) -> int:
         """Consecutive work-items that share a row of tiles."""
         return math.gcd(self.lanes_n, self.items_n)
 
@@ -239,7 +240,7 @@ class Blocked(Profile):
         return replace(
             self,
             unroll_k=math.gcd(self.unroll_k, max(self.block_k // self.items_k, 1)),
-            lanes_n=self.lanes,
+            lanes_n=self.patch_width,
             transpose_a=self.transpose_a if self.a_local else 0,
             look_ahead=int(self.looks_ahead),
             pad=self.pad if staged else 0,
@@ -247,25 +248,37 @@ class Blocked(Profile):
         )
 
     def add_launches(self, gemm: Gemm, schedule: Schedule) -> None:
-        a, b = self.routes
-        clamps = gemm.element != FLOAT64  # float64 kernels have no spare registers for it.
-        a = replace(a, k_contiguous=gemm.a.order == "N", aligned=gemm.a.aligned, clamps=clamps)
-        b = replace(b, k_contiguous=gemm.b.order == "T", aligned=gemm.b.aligned, clamps=clamps)
+        clamps = gemm.element != FLOAT64  # float64 kernels have no spare registers for clamping.
+        run_k = self.run_k if (gemm.a.order, gemm.b.order) == ("N", "T") else 1
+        a, b = (
+            replace(route, form=matrix.form, clamps=clamps, run_k=run_k)
+            for route, matrix in zip(self.routes, (gemm.a, gemm.b), strict=True)
+        )
+        staged = tuple(x for x in (a, b) if x.local)
         extra = self._room_for_parts(gemm, schedule) if gemm.adds_up else []
-        add_group_per_block(self, gemm, schedule, extra, a=a, b=b, adds_up=gemm.adds_up)
+        context = {"a": a, "b": b, "staged": staged, "sliced": self.items_k > 1}
+        add_group_per_block(self, gemm, schedule, extra, adds_up=gemm.adds_up, **context)
+
+    @property
+    def unrolled_runs(self) -> int:
+        return max(self.unroll_k // self.run_k, 1)
+
+    @property
+    def parts_in_flight(self) -> int:
+        """The loads that a work-item starts at once when it adds up parts, as registers allow."""
+        return 16 if self.tile_m * self.tile_n >= 64 else 8
 
     @property
     def runs_added_together(self) -> int:
-        """Of the block's runs whose parts one work-item adds up."""
+        """The runs of a block whose parts one work-item adds up at a time."""
         runs = math.prod(self.block) // self.routes[1].width
         each, rest = divmod(runs, self.routes[1].group_items)
         return 1 if rest else math.gcd(each, 4)
 
     def _room_for_parts(self, gemm: Gemm, schedule: Schedule) -> list[Argument]:
         blocks = contract.block_count(gemm, *self.block)
-        room, _ = schedule.allocate(
-            gemm.element.accumulator, (1,), 1, blocks * math.prod(self.block)
-        )
+        values = blocks * math.prod(self.block)
+        room, _ = schedule.allocate(gemm.element.accumulator, (1,), 1, values)
         schedule.counters = blocks // gemm.parts
         return [
             Argument("__global real *", "partial", slot=room.buffer),

@@ -1,21 +1,21 @@
-"""The sizes of an operand's way through a blocked kernel, for both the rules and the template."""
+"""How an operand moves through a blocked kernel: sizes for both the rules and the template."""
 
 import math
 from dataclasses import dataclass
 
 from gemmgen.arithmetic import ceil_div, floor_power_of_two
+from gemmgen.codegen.contract import Operand
 
 # A copy that transposes writes a line's values to the same few banks, so only this many
 # neighbouring work-items share a line.
-_LANES = 4
+_MOST_LINE_ITEMS = 4
+_MOST_UNROLLED_VALUES = 64
 
 
 @dataclass(frozen=True, kw_only=True)
-class Route:
-    """How one operand reaches the registers. Its side is m for A and n for B."""
+class Route(Operand):
+    """How one operand reaches the registers."""
 
-    name: str
-    side: str
     items: int
     tile: int
     block_k: int
@@ -24,9 +24,8 @@ class Route:
     local: bool
     local_row_per_k: bool
     pad: int
-    k_contiguous: bool = False
-    aligned: bool = False
-    clamps: bool = False  # Addresses past the side's edge, instead of clipping the values.
+    clamps: bool = False  # Past the side's edge, addresses are clamped and values not clipped.
+    run_k: int = 1  # The steps of k in one load, if the tile is made of dot products.
 
     @property
     def block(self) -> int:
@@ -36,6 +35,15 @@ class Route:
     def width(self) -> int:
         """Neighbouring values of the tile, which one read can fetch."""
         return math.gcd(self.vector, self.tile)
+
+    @property
+    def load_width(self) -> int:
+        """The values in one load from global memory."""
+        return self.copy_width if self.local else self.run_k if self.k_contiguous else self.width
+
+    @property
+    def local_alignment(self) -> int:
+        return max(16, 8 * self.vector)
 
     @property
     def local_rows(self) -> int:
@@ -66,8 +74,8 @@ class Route:
 
     @property
     def clamped_width(self) -> int:
-        """Along the side. Unaligned values load one at a time, so each can be clamped."""
-        return self.copy_width if self.aligned and not self.k_contiguous else 1
+        """The values of the side in one clamped load. Unaligned values load one at a time."""
+        return self.copy_width if self.form.aligned and not self.k_contiguous else 1
 
     @property
     def uncut_side(self) -> int:
@@ -79,16 +87,17 @@ class Route:
         across = math.gcd(self.line // self.copy_width, self.group_items)
         if not self.transposes:
             return across
-        return math.gcd(across, floor_power_of_two(max(_LANES, self.group_items // self.lines)))
+        most = max(_MOST_LINE_ITEMS, self.group_items // self.lines)
+        return math.gcd(across, floor_power_of_two(most))
 
     @property
     def transposes(self) -> bool:
         return self.k_contiguous == self.local_row_per_k
 
     @property
-    def lanes(self) -> int:
+    def line_items(self) -> int:
         """Consecutive work-items that copy from one line."""
-        return math.gcd(self.across, _LANES) if self.transposes else self.across
+        return math.gcd(self.across, _MOST_LINE_ITEMS) if self.transposes else self.across
 
     @property
     def down(self) -> int:
@@ -99,8 +108,16 @@ class Route:
         return ceil_div(self.lines, self.down)
 
     @property
+    def step_across(self) -> int:
+        return self.across * self.copy_width
+
+    @property
+    def unrolls_copies(self) -> bool:
+        return self.staged_elements <= _MOST_UNROLLED_VALUES
+
+    @property
     def copies_across(self) -> int:
-        return self.line // (self.across * self.copy_width)
+        return self.line // self.step_across
 
     @property
     def staged_elements(self) -> int:

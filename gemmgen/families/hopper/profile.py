@@ -9,16 +9,16 @@ from gemmgen.codegen.profile import Refusal, Space, at_most, between, one_of
 from gemmgen.codegen.resources import Resources
 from gemmgen.codegen.schedule import Schedule
 from gemmgen.device.limits import Limits
-from gemmgen.families.hopper_launch import MAPS_BYTES, add_launch
+from gemmgen.families.hopper.launch import add_launch
+from gemmgen.families.hopper.tensor_maps import MAPS_BYTES, WARP_ROWS
 from gemmgen.families.tensor import LINE_BYTES, TensorProfile, generation
 from gemmgen.problem.formats import FLOAT32, FLOAT64, Element
 from gemmgen.problem.shapes import Kind, Problem
 from gemmgen.problem.strides import ALIGNMENT
 
 _WARPGROUP = 128
-_STORE_BYTES = 16 * LINE_BYTES  # A warp holds sixteen rows.
-_BOOKKEEPING_BYTES = MAPS_BYTES + 256  # And two barriers for each stage.
-_REGISTERS = 512  # For one work-item of each warpgroup together. They are shared out in eights.
+_BOOKKEEPING_BYTES = MAPS_BYTES + 256  # The maps' drafts, and two barriers for each stage.
+_REGISTERS = 512  # One work-item of each warpgroup has its share of these, a multiple of eight.
 _MOST_REGISTERS = 232
 _ADDRESS_REGISTERS = 24
 _COPYING_REGISTERS = 16
@@ -34,6 +34,7 @@ class Registers(NamedTuple):
 class Hopper(TensorProfile):
     family: ClassVar[str] = "hopper"
     instruction: ClassVar[str] = "wgmma"
+    store_buffer_bytes: ClassVar[int] = WARP_ROWS * LINE_BYTES
 
     tile_m: int = one_of(64, 128, default=64)
     block_n: int = one_of(64, 128, 192, 256, default=128)
@@ -103,7 +104,7 @@ class Hopper(TensorProfile):
 
     @property
     def store_bytes(self) -> int:
-        return 4 * self.consumers * self.store_buffers * _STORE_BYTES
+        return 4 * self.consumers * self.store_buffers * self.store_buffer_bytes
 
     def resources(self, element: Element, layout: str = "NN") -> Resources:
         # Averaged over the work-group: the producers hold no sums.
@@ -113,7 +114,7 @@ class Hopper(TensorProfile):
 
     @property
     def register_shares(self) -> Registers | None:
-        """None if a lone producer and a lone consumer have all that they can use anyway."""
+        """Each work-item's registers, or None if two warpgroups leave enough for both."""
         if self._warpgroups == 2:
             return None
         # A producer that splits B holds a whole stage of it.
@@ -162,7 +163,7 @@ class Hopper(TensorProfile):
         )
 
     def least_to_copy_b(self, kind: Kind) -> tuple[float, float]:
-        """Lines that start inside a sector cost a third of the speed, and most lines are B's."""
+        """Lines that start inside a sector cost a third of the speed. Most loads are of B."""
         as_it_lies = self.reads("b", kind.element, kind.k_contiguous[1], aligned=True)
         if kind.alignments[1] == ALIGNMENT and as_it_lies and not self.scheme(kind.element).guarded:
             return _LEAST_TO_COPY_B
@@ -170,6 +171,11 @@ class Hopper(TensorProfile):
 
     def add_launches(self, gemm: Gemm, schedule: Schedule) -> None:
         add_launch(self, gemm, schedule, sharing_warps=4 * self.sharers)
+
+    @property
+    def slabs(self) -> int:
+        """A consumer's tile is this many slabs of 64 rows, which is what one wgmma multiplies."""
+        return self.tile_m // 64
 
     @property
     def _warpgroups(self) -> int:

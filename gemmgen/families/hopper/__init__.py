@@ -1,0 +1,3 @@
+from gemmgen.families.hopper.profile import Hopper
+
+__all__ = ["Hopper"]
