@@ -84,7 +84,9 @@ def main(db: Path) -> None:
     by_device: dict[object, Timings] = defaultdict(lambda: defaultdict(dict))
     for row in read_trials(db.absolute()):
         if (trial := parse_trial(row)).seconds:
-            by_device[parse_identity(row)][parse_problem(row)][trial.profile] = trial.seconds
+            times = by_device[parse_identity(row)][parse_problem(row)]
+            # Disturbances only ever add time.
+            times[trial.profile] = min(trial.seconds, times.get(trial.profile, math.inf))
     for identity, limits in read(db.absolute()).limits.items():
         device, timings = Device(None, identity.name, identity, limits, ""), by_device[identity]
         training, held_out = (
