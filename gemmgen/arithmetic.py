@@ -14,5 +14,5 @@ def floor_power_of_two(value: int) -> int:
 
 
 def powers_of_two(low: int, high: int) -> tuple[int, ...]:
-    """Those from `low` to `high`; just `low` if there are none."""
+    """The powers of two from `low` to `high`; just `low` if there are none."""
     return tuple(1 << bit for bit in range(high.bit_length()) if 1 << bit >= low) or (low,)

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable
 
-# Long enough to drown the cost of waiting for the device.
+# A sample is long enough to hide the cost of waiting for the device.
 _SAMPLE_SECONDS = 0.002
 _MOST_REPEATS = 200
 

@@ -2,6 +2,7 @@
 
 import threading
 import tracemalloc
+from unittest.mock import Mock
 
 import numpy as np
 import pyopencl as cl
@@ -10,10 +11,12 @@ from helpers import integers, python
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
+from pyopencl.array import Array
 
 import gemmgen
 from gemmgen.driver.bound_call import BoundCall
 from gemmgen.driver.session import Session
+from gemmgen.errors import Cause, KernelError
 from gemmgen.transfer.panels import HostOperand, choose_panel, held_bytes
 
 LARGE_PRODUCTS = """
@@ -147,6 +150,49 @@ def test_two_devices_each_do_a_share(faulty):
         print(len(used))
     """
     assert python(code, env=faulty() | {"POCL_DEVICES": "pthread pthread"}).stdout == "2\n"
+
+
+def test_two_devices_and_an_input_with_gaps_that_out_overlaps(faulty):
+    code = """
+        import numpy as np, gemmgen
+        memory = np.random.default_rng(0).integers(-4, 5, (60, 90)).astype("f4")
+        a, b, out = memory[:, :40], memory[:40, :40].copy(), memory[:, 20:60]
+        expected = a @ b
+        assert np.array_equal(gemmgen.matmul(a, b, out, device=[0, 1]), expected)
+    """
+    python(code, env=faulty() | {"POCL_DEVICES": "pthread pthread"})
+
+
+def test_a_call_that_fails_leaves_later_calls_their_memory(monkeypatch):
+    x = gemmgen.to_device(a := integers(90, 90))
+    plan = gemmgen.plan(x, x, profile="blocked:items_m=2,items_n=2,split_k=3")
+    with monkeypatch.context() as patch, pytest.raises(gemmgen.GemmgenError, match="memory"):
+        patch.setattr(BoundCall, "__call__", Mock(side_effect=KernelError(Cause.MEMORY, "full")))
+        plan(x, x)
+    assert_array_equal(plan(x, x).get(), a @ a)
+
+
+def test_a_failed_launch_is_not_repeated_on_a_device_result_with_beta(monkeypatch):
+    a, call = integers(90, 90), BoundCall.__call__
+    plan = gemmgen.plan(a, a, out := gemmgen.to_device(a), beta=1)
+
+    def fail_after_writing(self, wait_for):
+        monkeypatch.setattr(BoundCall, "__call__", call)
+        call(self, wait_for).wait()
+        raise KernelError(Cause.LAUNCH, "out of resources")
+
+    monkeypatch.setattr(BoundCall, "__call__", fail_after_writing)
+    with pytest.raises(gemmgen.GemmgenError, match="out of resources"):
+        plan(a, a, out)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("place", [np.asarray, gemmgen.to_device])
+def test_shapes_of_narrow_numpy_integers(place):
+    a, side = integers(200, 200), np.int16(200)
+    whole = gemmgen.to_device(a)
+    x = Array(whole.queue, (side, side), a.dtype, data=whole.data, strides=(4 * side, np.int16(4)))
+    assert_array_equal(gemmgen.matmul(x, place(a), memory_limit=90_000).get(), a @ a)
 
 
 def test_launches_stay_short_under_a_watchdog(faulty):

@@ -1,3 +1,5 @@
+import threading
+
 import numpy as np
 import pyopencl as cl
 import pytest
@@ -48,6 +50,31 @@ def test_weights_are_packed_once(device, kernels_run, dtype, order, shape):
         assert_array_equal(to_host(gemmgen.matmul(left, prepared, profile=profile)), x @ w)
         assert "pack" not in kernels_run
     assert buffer_of(prepared).forms
+
+
+def test_a_view_of_weights_is_refused_as_out_after_a_like_call():
+    x, out, w = (f(integers(8, 8)) for f in (gemmgen.to_device, gemmgen.to_device, gemmgen.prepare))
+    plan = gemmgen.plan(x, x, out)
+    for multiply in (plan, gemmgen.matmul):
+        multiply(x, x, out)
+        with pytest.raises(ValueError, match="constant"):
+            multiply(x, x, w[:])
+
+
+def test_a_plan_does_not_wait_for_weights_whose_buffer_was_taken():
+    a, b = integers(30, 40), integers(40, 50, dtype="i1")
+    x, w = gemmgen.to_device(a), gemmgen.prepare(b)
+    plan = gemmgen.plan(x, w)
+    plan(x, w)
+    assert w.data
+    assert_array_equal(plan(x, w).get(), a @ b)
+    w.add_event(gate := cl.UserEvent(w.context))
+    (opener := threading.Timer(2, gate.set_status, [0])).start()
+    result = plan(x, w)
+    assert gate.command_execution_status != 0
+    opener.cancel()
+    gate.set_status(0)
+    assert_array_equal(result.get(), a @ b)
 
 
 def by_own_kernel(w, _):

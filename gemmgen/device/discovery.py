@@ -20,7 +20,7 @@ prepare_environment()
 
 _lock = threading.RLock()
 _attached: dict[Device, cl.Device] | None = None
-_owner: int | None = None
+forked = False  # True in a process that was forked after the drivers had started.
 
 
 def devices() -> list[Device]:
@@ -41,19 +41,25 @@ def record_of(wanted: cl.Device) -> Device:
 
 
 def require_unforked() -> None:
-    if _owner not in (None, os.getpid()):
+    if forked:
         raise DeviceError(
             "OpenCL does not survive a fork. Start the process with multiprocessing's "
             "'spawn' method, or fork before gemmgen is first used."
         )
 
 
+def _note_fork() -> None:
+    global forked
+    forked = True
+
+
 def _handles() -> dict[Device, cl.Device]:
-    global _attached, _owner
+    global _attached
     require_unforked()
-    _owner = os.getpid()
     with _lock:
         if _attached is None:
+            if hasattr(os, "register_at_fork"):
+                os.register_at_fork(after_in_child=_note_fork)
             _attached = {_describe(i, found): found for i, found in enumerate(_enumerate())}
         return _attached
 

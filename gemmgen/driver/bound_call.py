@@ -19,18 +19,7 @@ _as_ticket = struct.Struct("=Q").pack
 
 
 class BoundCall:
-    """Call it to enqueue it, as often as you like."""
-
-    __slots__ = (
-        "_buffers",
-        "_built",
-        "_launches",
-        "_name",
-        "_queue",
-        "_sizes",
-        "_values",
-        "ticket",
-    )
+    """Each call of this object enqueues the schedule's launches."""
 
     def __init__(
         self,
@@ -48,7 +37,7 @@ class BoundCall:
         self.ticket = 0
 
     def __call__(self, wait_for: list[cl.Event] | None = None) -> cl.Event:
-        """The event of the last launch, which follows all the others."""
+        """Returns the event of the last launch, which follows all the others."""
         built, queue, kernel = self._built, self._queue, None
         with queue.launching:
             try:
@@ -61,10 +50,10 @@ class BoundCall:
                 handle, launches = self._launches
                 if handle is not queue.handle:
                     handle, launches = self._launches = self._list_launches()
-                for kernel, global_size, local_size, own_arguments, quick in launches:
+                for kernel, global_size, local_size, own_arguments, eventless in launches:
                     if own_arguments:
                         set_values(kernel, own_arguments)
-                    if quick and not wait_for and quick() == 0:
+                    if eventless and not wait_for and eventless() == 0:
                         continue
                     if queue.out_of_order and queue.last:
                         # pyopencl tracks no reads, so only order keeps a launch from overwriting
@@ -82,7 +71,7 @@ class BoundCall:
 
     def _set_arguments(self) -> None:
         built, sizes, queue = self._built, self._sizes, self._queue
-        built.call = None
+        built.call = None  # An interrupt from here on makes the next call set them again.
         if built.sizes is not sizes or built.lease is not queue.lease:
             built.sizes = None
             for position, _, arguments in sizes.launches:
@@ -103,15 +92,13 @@ class BoundCall:
     def _list_launches(self) -> tuple[Any, list[Any]]:
         """Launches that make no event take a while to set up, so the first call does without."""
         built, queue, sized = self._built, self._queue, self._sizes.launches
+        # The launches of a kernel that is cut into several each have their own arguments.
         repeated, cut = bool(self._launches[1]), len(sized) > len(built.kernels)
         quick = repeated and not queue.out_of_order and not queue.flushes
         launches = []
         for count, (position, global_size, arguments) in enumerate(sized, 1):
-            launch = (
-                built.kernels[position],
-                global_size,
-                built.schedule.launches[position].local_size,
-            )
+            local_size = built.schedule.launches[position].local_size
+            launch = built.kernels[position], global_size, local_size
             eventless = quick and count < len(sized) and eventless_launch(queue.handle, *launch)
             launches.append((*launch, cut and arguments, eventless))
         return queue.handle if repeated else None, launches

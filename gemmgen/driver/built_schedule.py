@@ -19,7 +19,10 @@ _QUEUE_SLOTS = ("workspace", "counter")
 
 
 class BuiltSchedule:
-    """Its kernels keep their arguments, so it notes whose they are. One queue's lock guards it."""
+    """Kernels keep their arguments, so this records which they hold, and only changes are set.
+
+    It is used on one queue, whose lock guards it.
+    """
 
     def __init__(self, programs: Programs, schedule: Schedule) -> None:
         self.schedule = schedule
@@ -41,7 +44,7 @@ class BuiltSchedule:
         )
         self._packers = [index] * len(OPERANDS) + [scalar] * len(SCALARS)
         self._ones = [real(1), real(1) + real(0)]
-        # Whose arguments the kernels hold. Each is None while those arguments are being set.
+        # The bound call, queue memory, sizes and values that are set. Each is None meanwhile.
         self.call: object = None
         self.lease: object = None
         self.sizes: Sizes | None = None
@@ -52,7 +55,7 @@ class BuiltSchedule:
         return disk_cache.key_of([launch.kernel.source for launch in self.schedule.launches])
 
     def hold_values(self, values: tuple[Any, ...]) -> None:
-        """Offsets and scalars. They are Python's numbers, so equal ones have equal bytes."""
+        """Set the offsets and scalars. They are Python's numbers, so they compare exactly."""
         if values != self._values:
             self._values = None
             packed = [pack(x) for pack, x in zip(self._packers, values, strict=True)] + self._ones
@@ -61,7 +64,7 @@ class BuiltSchedule:
             self._values = values
 
     def _slots(self, names: tuple[str, ...]) -> list[tuple[Any, list[tuple[int, int]]]]:
-        """Each kernel that takes some of `names`, with its position and their index for each."""
+        """Each kernel that takes some of `names`, with (position, index in `names`) for each."""
         found = (
             [(i, names.index(x.slot)) for i, x in enumerate(launch.arguments) if x.slot in names]
             for launch in self.schedule.launches

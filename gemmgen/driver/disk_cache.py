@@ -1,4 +1,4 @@
-"""Binaries, verdicts and compiled templates on disk. None is needed, so nothing here fails."""
+"""Binaries, verdicts and compiled templates on disk. All are optional, so errors are ignored."""
 
 import hashlib
 import os
@@ -92,7 +92,7 @@ class CompiledTemplates(jinja2.BytecodeCache):
 
 
 def _mark_used(path: Path) -> None:
-    # In the time of modification, because many file systems keep no time of access.
+    # Use is recorded as the time of modification, because many file systems keep no time of access.
     with suppress(OSError):
         os.utime(path)
 

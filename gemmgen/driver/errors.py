@@ -20,7 +20,7 @@ def translated(error: cl.Error, cause: Cause, kernel: str | None = None) -> Kern
 
 
 def await_success(launch: cl.Event) -> None:
-    """NVIDIA's wait can return normally for an event that has failed."""
+    """Waits, and checks the status too: a driver's wait may return normally after a failure."""
     try:
         launch.wait()
         status = launch.command_execution_status

@@ -26,21 +26,14 @@ class Programs:
         self._built: Recent[Kernel, Program] = Recent(_PROGRAMS_KEPT)
         self._on_disk: set[str] = set()
         rendering.environment().bytecode_cache = disk_cache.CompiledTemplates()
-        platform = device.platform
-        self._toolchain = (
-            GENERATOR_VERSION,
-            platform.name,
-            platform.version,
-            device.name,
-            device.version,
-            device.driver_version,
-        )
+        self._toolchain: Any = GENERATOR_VERSION, device.platform.name, device.platform.version
+        self._toolchain += device.name, device.version, device.driver_version
 
     def key(self, kernel: Kernel) -> str:
         return disk_cache.key_of(self._toolchain, kernel.source)
 
     def instance(self, kernel: Kernel) -> cl.Kernel:
-        """A kernel object of the caller's own: they hold arguments, so they cannot be shared."""
+        """A new kernel object. Kernel objects hold arguments, so they cannot be shared."""
         program = self._built.get(kernel) or self._load(kernel) or self._compile(kernel)
         self._built.put(kernel, program)
         with failing_as(Cause.BUILD, kernel.name):
@@ -83,7 +76,7 @@ class Programs:
 
     def _build(self, kernel: Kernel, program: Program) -> Program:
         try:
-            # Some drivers print the count of warnings on standard error.
+            # Without -w, some drivers print the count of warnings on standard error.
             build(program, self._device, b"-w")
         except cl.Error as error:
             failure = translated(error, Cause.BUILD)

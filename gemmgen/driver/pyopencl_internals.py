@@ -35,9 +35,10 @@ def eventless_launch(
     global_size: tuple[int, ...],
     local_size: tuple[int, ...],
 ) -> Callable[[], int] | None:
-    """A launch that gives OpenCL's status. On an H100 an event costs 1.5 µs, and the device 2 µs.
+    """A function that launches without an event, and returns OpenCL's status.
 
-    Keep `queue` and `kernel` alive while you have it.
+    On an H100 an event costs the host 1.5 µs and the device 2 µs. The function does not keep
+    `queue` and `kernel` alive.
     """
     handles = (ctypes.c_void_p(x.int_ptr) for x in (queue, kernel))
     sizes = ((ctypes.c_size_t * len(x))(*x) for x in (global_size, local_size))
@@ -56,16 +57,9 @@ def unchecked_array(
     """An array without the constructor's 10 µs of checks."""
     element, shape, _ = layout
     memory = allocator, data, offset, layout.byte_strides, events
+    size, dtype = math.prod(shape), element.dtype
     return Array(
-        None,
-        shape,
-        element.dtype,
-        "C",
-        *memory,
-        _fast=True,
-        _size=math.prod(shape),
-        _context=context,
-        _queue=queue,
+        None, shape, dtype, "C", *memory, _fast=True, _size=size, _context=context, _queue=queue
     )
 
 

@@ -20,10 +20,10 @@ class WorkQueue:
     def __init__(self, handle: cl.CommandQueue, limits: Limits) -> None:
         self.handle, self.limits = handle, limits
         self.out_of_order = bool(handle.properties & _OUT_OF_ORDER)
-        self.flushes = limits.watchdog  # A display driver times all that reaches it in one go.
+        self.flushes = limits.watchdog  # A watchdog times each flush's launches together.
         self.launching, self.copying = threading.RLock(), threading.RLock()
         self.last: cl.Event | None = None
-        self.lease = object()  # Names the workspace and counters without keeping them alive.
+        self.lease = object()  # Replaced whenever the workspace or the counters are.
         self.workspace: cl.Buffer | None = None
         self.counters: cl.Buffer | None = None
         self._workspace_bytes = self._counters = 0
@@ -36,7 +36,7 @@ class WorkQueue:
         return self.last is not None and self.last.command_execution_status < 0
 
     def reserve(self, workspace_bytes: int, counters: int) -> None:
-        """Hold `launching`. Small sizes double, so that a growing product seldom allocates."""
+        """The caller holds `launching`. Small sizes double, so that growth seldom allocates."""
         if workspace_bytes <= self._workspace_bytes and counters <= self._counters:
             return
         context, flags = self.handle.context, cl.mem_flags.READ_WRITE
@@ -48,20 +48,18 @@ class WorkQueue:
                 self.workspace, self._workspace_bytes = cl.Buffer(context, flags, size), size
             if counters > self._counters:
                 zeros = np.zeros(2 * counters, np.uint32)
-                self.counters = cl.Buffer(
-                    context, flags | cl.mem_flags.COPY_HOST_PTR, hostbuf=zeros
-                )
+                self.counters = cl.Buffer(context, flags | cl.mem_flags.COPY_HOST_PTR, 0, zeros)
                 self._counters = len(zeros)
 
     def release_memory(self) -> None:
-        """The driver keeps each buffer until the launches that use it have ended."""
+        """Safe at any time: the driver keeps a buffer until its launches have ended."""
         with self.launching:
             self.lease = object()
             self._workspace_bytes = self._counters = 0
             self.workspace = self.counters = self.idle_staging = None
 
     def renew(self) -> None:
-        """OpenCL lets a queue become unusable once one of its commands has failed."""
+        """Replace the queue: OpenCL lets one become unusable once a command has failed."""
         with self.launching:
             self.release_memory()
             self.handle, self.last = cl.CommandQueue(self.handle.context, self.handle.device), None

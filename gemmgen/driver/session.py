@@ -1,6 +1,5 @@
 """What gemmgen keeps for one device in one context."""
 
-import os
 import threading
 from collections.abc import Callable
 from functools import cached_property
@@ -25,17 +24,15 @@ _QUEUES_WITH_MEMORY = 8
 
 
 class Session:
-    forked = False
-
     def __init__(self, context: cl.Context, handle: cl.Device, pools_results: bool) -> None:
         self.context = context
         self.handle = handle
         self.device = discovery.record_of(handle)
         self.programs = Programs(context, handle)
         self.has_sub_buffers = self.device.limits.opencl > (1, 0)
-        self.preparing = threading.RLock()
-        self.speeds: dict[object, float] = {}
-        # For products of NumPy arrays, which must not wait behind the caller's device arrays.
+        self.preparing = threading.RLock()  # Held while a pass makes a form of prepared weights.
+        self.speeds: dict[object, float] = {}  # What runtime/spread.py has measured.
+        # Products of NumPy arrays have their own queue, so that they never wait for the caller.
         self.host_queue = WorkQueue(self.new_queue(), self.device.limits)
         self._own_queue = WorkQueue(self.new_queue(), self.device.limits)
         self._queues: WeakValueDictionary[cl.CommandQueue, WorkQueue] = WeakValueDictionary()
@@ -89,7 +86,7 @@ class Session:
 
     @cached_property
     def shares_host_memory(self) -> bool:
-        """Whether the device works on a host array where it lies. Tried, as drivers may copy."""
+        """Whether the device works on a host array where it lies. A driver may copy it instead."""
         if self.device.limits.kind != "cpu":
             return False
         host, queue = np.zeros(67, np.int32)[3:], self.new_queue()
@@ -108,7 +105,7 @@ class Session:
 _lock = threading.RLock()
 _own: dict[cl.Device, Session] = {}
 _borrowed: Recent[tuple[cl.Context, cl.Device], Session] = Recent(_SESSIONS_KEPT)
-# Called when a session is dropped, by whatever else would keep its context alive.
+# Called before a session is dropped, to clear the caches that would keep its context alive.
 on_eviction: list[Callable[[], None]] = []
 
 
@@ -136,11 +133,3 @@ def session_in(context: cl.Context, handle: cl.Device) -> Session:
             for forget in on_eviction:
                 forget()
         return _borrowed.put(key, session or Session(context, handle, pools_results=False))
-
-
-def _mark_forked() -> None:
-    Session.forked = True
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_mark_forked)

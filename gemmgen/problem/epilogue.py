@@ -8,13 +8,13 @@ import numpy as np
 
 
 class Term(NamedTuple):
-    name: str  # Also that of its argument, if it takes one.
+    name: str  # The argument, if the term takes one, has this name too.
     macro: str  # In templates/shared/terms.cl.j2.
-    reference: Callable[[Any, Any], Any]  # In NumPy: of the value so far, and of the argument.
+    reference: Callable[[Any, Any], Any]  # The term in NumPy, given the value and the argument.
     takes: str | None = None  # A "scalar", or a vector with a value for each "row" or "column".
     reads_c: bool = False  # The reference's argument is multiplied by C's old value.
     preloaded: bool = False  # A kernel may load the vector's values early, and pass them in.
-    exact: bool = True  # It rounds nothing when it is given small whole numbers.
+    exact: bool = True  # The term rounds nothing when it is given small whole numbers.
 
     @property
     def takes_vector(self) -> bool:
@@ -78,12 +78,12 @@ class Epilogue(NamedTuple):
 
     @property
     def reads_memory(self) -> bool:
-        """Whether it has to load anything that was not preloaded."""
+        """Whether the epilogue has to load anything that was not preloaded."""
         return self.reads_c or any(not term.preloaded for term in self.vectors)
 
     @property
     def for_parts(self) -> "Epilogue":
-        """The terms up to alpha, which hold for each part of a sum alone."""
+        """The terms up to alpha, which can be applied to each part of a split sum."""
         return Epilogue(self.terms[: self.terms.index(ALPHA) + 1])
 
     @property

@@ -39,7 +39,7 @@ class Element:
 
     @cached_property
     def multiply_add(self) -> str:
-        """The ordinary instruction for it, as the table of architectures names that."""
+        """The name of this element's multiply-add in the table of architectures."""
         return "fma64" if self.real == FLOAT64 else "fma"
 
     @cached_property
@@ -76,11 +76,11 @@ COMPLEX128 = Element("complex128", 16, "double2")
 UINT16 = Element("uint16", 2, "ushort")
 UINT64 = Element("uint64", 8, "ulong")
 
-# Each kernel runs as fast on either of these, so their winners stand in for each other.
+# A kernel is as fast on float16 as on bfloat16, so their winners stand in for each other.
 TWINS = {FLOAT16: BFLOAT16, BFLOAT16: FLOAT16}
 COMPLEX = (COMPLEX64, COMPLEX128)
 FLOATS = (FLOAT16, BFLOAT16, FLOAT32, FLOAT64, *COMPLEX)
-# Never multiplied, but converted when the other operand is floating.
+# Integers are never multiplied, but are converted when the other operand is floating.
 _INTEGERS = (
     Element("bool", 1, "uchar"),
     Element("int8", 1, "char"),

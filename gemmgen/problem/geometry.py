@@ -11,16 +11,18 @@ from gemmgen.problem.formats import Element
 from gemmgen.problem.shapes import MAX_SIDE, Problem, Shape
 from gemmgen.problem.strides import CACHE_LINE, Ints, Strided, alignment_of
 
+TRANSPOSED_ORDER = {"N": "T", "T": "N", "S": "S"}
+
 
 class Arrangement(NamedTuple):
-    """What a kernel's source depends on. Many shapes share one."""
+    """The facts about strides that a kernel's source depends on. Many shapes share them."""
 
     swapped: bool  # C's columns are contiguous, so kernels compute Cᵀ = Bᵀ Aᵀ.
     batch_axes: int
     # For the kernel's A, B and C, and then each vector. "N": rows are contiguous. "T": columns
     # are. "S": neither.
     orders: str
-    alignments: Ints  # Of the lines of the kernel's A, B and C.
+    alignments: Ints  # In bytes, of the rows or columns of the kernel's A, B and C.
 
 
 class Geometry(NamedTuple):
@@ -32,7 +34,7 @@ class Geometry(NamedTuple):
 
 
 def result_shape(a: Ints, b: Ints, out: Ints | None = None) -> Ints:
-    """By numpy.matmul's rules, under which `out` may add to the batch."""
+    """The result's shape by numpy.matmul's rules, under which `out` may add to the batch."""
     if not a or not b:
         raise ShapeError("matmul does not take scalars; use alpha= or the * operator")
     inner = b[-2] if len(b) > 1 else b[0]
@@ -168,6 +170,3 @@ def _placed(
 
 def _transposed(order: str, alignment: int, strides: Ints) -> tuple[str, int, Ints]:
     return TRANSPOSED_ORDER[order], alignment, (strides[1], strides[0], *strides[2:])
-
-
-TRANSPOSED_ORDER = {"N": "T", "T": "N", "S": "S"}

@@ -77,13 +77,13 @@ class Kind(NamedTuple):
 
     @property
     def normalised(self) -> "Kind":
-        """Only float32 has cheaper approximations."""
+        """Only float32 has cheaper approximations, so for other types they mean "full"."""
         cheaper = self.element.real == FLOAT32 or self.precision == "fma"
         return self if cheaper else self._replace(precision="full")
 
     @property
     def k_contiguous(self) -> tuple[bool, bool]:
-        """In A, and in B."""
+        """Whether k is the contiguous axis of A, and of B."""
         return self.layout[0] == "N", self.layout[1] == "T"
 
 
@@ -124,7 +124,7 @@ class Problem:
 
     @property
     def kind(self) -> Kind:
-        """With the alignments of operands that have no gaps."""
+        """The problem's kind, with the alignments of operands that have no gaps."""
         m, n, k = self.shape.m, self.shape.n, self.shape.k
         a, b = (
             (m, k) if self.layout[0] == "N" else (k, m),

@@ -78,7 +78,7 @@ class Strided(NamedTuple):
         )
 
     def batch_strides(self, axes: int) -> list[int]:
-        """Over the last `axes` batch axes of a result, with zero where the array is broadcast."""
+        """The strides along a result's `axes` batch axes; zero where the array is broadcast."""
         pairs = zip(self.shape[:-2], self.strides, strict=False)
         own = [stride if size > 1 else 0 for size, stride in pairs]
         return [0] * (axes - len(own)) + own

@@ -1,9 +1,10 @@
 """The functions that users call to multiply."""
 
+import operator
 import os
 import sys
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pyopencl as cl
@@ -27,11 +28,12 @@ from gemmgen.runtime.operands import Operands, as_operand, checked, signature
 from gemmgen.runtime.plan import Plan
 from gemmgen.runtime.prepared import Prepared, WeightsBuffer, buffer_of
 from gemmgen.runtime.setup import Options, Setup, session_for, setups_for
+from gemmgen.runtime.spread import new_call
 from gemmgen.store.files import PathSpec
 from gemmgen.transfer.channel import Load
 from gemmgen.transfer.staging import staging_of
 
-_TYPICAL_ROWS = 512
+_TYPICAL_ROWS = 512  # `prepare` makes the form that an x of this many rows needs.
 _USUAL = 1, 0  # The defaults of alpha and beta, which need no check.
 
 _calls: Recent[object, Call] = Recent(4096)
@@ -39,7 +41,7 @@ _setups: Recent[object, list[Setup]] = Recent(256)
 
 
 def forget_calls() -> None:
-    """So that later calls read the databases again, and let go of their contexts."""
+    """Drop the cached calls, so that databases are read again and contexts can be freed."""
     _calls.clear()
     _setups.clear()
 
@@ -75,15 +77,15 @@ def matmul(
     try:
         key: Any = _key(operands, options)
         call = _calls.get(key)
-    except (AttributeError, TypeError):  # Not arrays yet, or an option that will be refused.
+    except (AttributeError, TypeError):  # An operand is no array, or an option is unhashable.
         key = call = None
     if call is None:
         if is_dask(a) or is_dask(b):
             return multiply_lazily(matmul, operands, alpha, beta, Options(*options))
-        operands = checked(a, b, out, bias)
-        if key is None or operands[0] is not a or operands[1] is not b or operands[3] is not bias:
+        given, operands = operands, checked(a, b, out, bias)
+        if key is None or not all(map(operator.is_, given, operands)):
             call = _calls.get(key := _hashable_key(operands, options))
-        call = call or _calls.put(key, Call(_setups_for(key, operands), operands))
+        call = call or _calls.put(key, new_call(_setups_for(key, operands), operands))
     if alpha is _USUAL[0] and beta is _USUAL[1]:
         return call.run(operands, _USUAL)
     scalar = call.setup.scalar
@@ -126,7 +128,8 @@ def queue(device: DeviceSpec = None) -> cl.CommandQueue:
 
 def to_device(array: ArrayLike | Array, device: DeviceSpec = None) -> Array:
     """A copy of `array` on `queue(device)`. C and F order are kept."""
-    return _uploaded(array, device, prepared=False)
+    copy: Array = _uploaded(array, device, prepared=False)
+    return copy
 
 
 def prepare(
@@ -142,19 +145,18 @@ def prepare(
     """
     if device is None and isinstance(weights, Array):
         device = weights.queue
-    prepared = cast(Prepared, _uploaded(weights, device, prepared=True))
-    prepared.original = prepared.size > 0
     require_choice("precision", precision, PRECISIONS)
-    has_forms = record_of(
-        cast(Any, prepared.queue).device
-    ).limits.architecture.has_matrix_instructions
+    prepared: Prepared = _uploaded(weights, device, prepared=True)
+    prepared.original = prepared.size > 0
+    assert prepared.queue
+    has_forms = record_of(prepared.queue.device).limits.architecture.has_matrix_instructions
     if has_forms and prepared.ndim == 2 and stored_element(prepared.dtype) in FLOATS:
         rows = to_device(np.zeros((_TYPICAL_ROWS, len(prepared)), prepared.dtype), prepared.queue)
         matmul(rows, prepared, precision=precision, db=db)
     return prepared
 
 
-def _uploaded(array: Any, device: DeviceSpec, prepared: bool) -> Array:
+def _uploaded(array: Any, device: DeviceSpec, prepared: bool) -> Any:
     source = as_operand("array", array)
     host = _fetched(source) if isinstance(source, Array) else source
     element = stored_element(host.dtype)
@@ -170,13 +172,12 @@ def _uploaded(array: Any, device: DeviceSpec, prepared: bool) -> Array:
 
 
 def _fetched(array: Any) -> Any:
-    """Any view, where pyopencl's own `get` takes only contiguous ones."""
+    """A device array as a NumPy array. pyopencl's own `get` takes only contiguous ones."""
     if not array.size:
         return np.empty(array.shape, array.dtype)
     memory = np.empty(buffer_of(array).size, np.uint8)
-    _, own = session_for(None, FLOAT32, [array])
-    assert own
-    cl.enqueue_copy(own, memory, buffer_of(array), wait_for=array.events)
+    session, own = session_for(None, FLOAT32, [array])
+    cl.enqueue_copy(own or session.queue, memory, buffer_of(array), wait_for=array.events)
     return np.ndarray(array.shape, array.dtype, memory, array.offset, array.strides)
 
 

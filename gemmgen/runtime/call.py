@@ -1,64 +1,129 @@
-"""A call whose shapes have been checked, for operands of one signature."""
+"""A product of arrays with one signature: its shapes are checked once, and a runner is chosen."""
 
 from typing import Any
 
-from gemmgen.device.discovery import require_unforked
-from gemmgen.driver.session import Session
-from gemmgen.errors import OptionError, ShapeError
+from gemmgen.choice.selector import Selection
+from gemmgen.device import discovery
+from gemmgen.errors import Cause, KernelError, OptionError, ShapeError
 from gemmgen.problem.geometry import result_shape
 from gemmgen.problem.shapes import Problem
 from gemmgen.problem.strides import Strided
 from gemmgen.runtime import recording
-from gemmgen.runtime.binder import Scalars
-from gemmgen.runtime.execution import Execution
 from gemmgen.runtime.operands import (
+    OUT,
     Operands,
     require_bias_shape,
     require_writable,
+    shape_of,
+    strided,
 )
-from gemmgen.runtime.setup import Setup
-from gemmgen.runtime.spread import Spread
+from gemmgen.runtime.resident import InPlace, KnownArrays, OnDevice
+from gemmgen.runtime.scalars import Scalars
+from gemmgen.runtime.setup import Allowance, Setup
+from gemmgen.runtime.streamed import Streamed, UnfinishedError
+
+_LEAST_BYTES = 2**10  # A failure with buffers this small is not about their size.
 
 
 class Call:
-    __slots__ = ("_problem", "_shape", "execution", "setup")
+    """Every method takes operands with the signatures of those that the call was made for."""
 
-    def __init__(self, setups: list[Setup], operands: Operands) -> None:
-        self.setup = setup = setups[0]
-        a, b, out = operands[:3]
-        self._shape = shape = result_shape(a.shape, b.shape, None if out is None else out.shape)
-        if (
-            out is not None
-            and not out.flags.forc
-            and Strided(setup.result, shape, out.strides).overlaps_itself
-        ):
+    runner: Any = None
+    _problem: Problem | None = None
+
+    def __init__(self, setup: Setup, operands: Operands) -> None:
+        a, b, out, bias = operands
+        shape = result_shape(shape_of(a), shape_of(b), None if out is None else shape_of(out))
+        has_gaps = out is not None and not out.flags.forc
+        if has_gaps and Strided(setup.result, shape, out.strides).overlaps_itself:
             raise ShapeError("out has elements that share memory; pass an ordinary array")
-        if operands[3] is not None:
-            require_bias_shape(operands[3], b)
-        self._problem: Problem | None = None
-        self.execution: Any = None  # An empty result needs none.
-        if all(shape):
-            self.execution = (
-                Spread(setups, operands, shape)
-                if len(setups) > 1
-                else Execution(setup, operands, shape)
-            )
+        if bias is not None:
+            require_bias_shape(bias, b)
+        self.setup, self.shape, self.is_empty = setup, shape, 0 in shape
+        self.known: dict[tuple[int, ...], KnownArrays] = {}  # OnDevice fills it.
+        self._allowance = setup.allowance
 
     def run(self, operands: Operands, scalars: Scalars) -> Any:
-        """For operands whose signatures are known to match."""
-        setup, out = self.setup, operands[2]
-        if Session.forked:
-            require_unforked()
+        """`multiply`, after the checks that a signature cannot settle."""
+        setup, out = self.setup, operands[OUT]
+        if discovery.forked:
+            discovery.require_unforked()
         if out is None:
             if scalars[1]:
                 raise OptionError("beta multiplies out, so a non-zero beta needs out=")
         elif setup.result_on_host:
             require_writable(out, operands)
-        if not self.execution:
-            empty = Strided.contiguous(setup.result, self._shape)
-            return setup.new_result(empty, operands[0]) if out is None else out
+        if self.is_empty:
+            return setup.with_result(operands, Strided.contiguous(setup.result, self.shape))[OUT]
         if recording.active:
-            self._problem = self._problem or recording.problem_for(setup, operands, self._shape)
+            self._problem = self._problem or recording.problem_for(setup, operands, self.shape)
             recording.note(self._problem)
-        result = self.execution.run(operands, scalars)
-        return result if self._shape or out is not None or not setup.result_on_host else result[()]
+        result = self.multiply(operands, scalars)
+        return result if self.shape or out is not None or not setup.result_on_host else result[()]
+
+    def multiply(self, operands: Operands, scalars: Scalars) -> Any:
+        self.runner = runner = self.runner or self._new_runner(operands, self._allowance)
+        try:
+            return runner.run(operands, scalars)
+        except KernelError as error:
+            failure = error.with_traceback(None)  # Its frames would keep the buffers alive.
+        return self.retry(failure, "run", operands, scalars)
+
+    def select(self, operands: Operands, scalars: Scalars) -> Selection:
+        """Look up, build and check the kernels, without multiplying."""
+        selection: Selection = self.retry(None, "select", operands, scalars)
+        return selection
+
+    def retry(
+        self, failure: KernelError | None, method: str, operands: Operands, scalars: Scalars
+    ) -> Any:
+        """Call a runner's `method`, with less memory after each failure.
+
+        Only a runner that succeeds is kept, so a call that fails leaves later ones their memory.
+        """
+        runner, allowance = self.runner, self._allowance
+        while True:
+            if failure:
+                allowance = self._reduced(allowance, runner, failure)
+            runner = self._new_runner(operands, allowance)
+            try:
+                if isinstance(failure, UnfinishedError):
+                    result = runner.finish(failure.work, scalars)
+                else:
+                    result = getattr(runner, method)(operands, scalars)
+            except KernelError as error:
+                failure = error.with_traceback(None)
+            else:
+                self.runner, self._allowance = runner, allowance
+                return result
+
+    def _reduced(self, allowance: Allowance, runner: Any, failure: KernelError) -> Allowance:
+        """Halve the temporaries or the panels, whichever took more; raise if that cannot help."""
+        self.setup.session.host_queue.renew()
+        self.known.clear()
+        # Some drivers say "out of resources" at a launch and mean memory. Only a streamed product
+        # can be repeated then: any other may have written part of the result.
+        short = failure.cause == Cause.MEMORY or (
+            failure.cause == Cause.LAUNCH and isinstance(failure, UnfinishedError)
+        )
+        workspace, operands = runner.workspace_bytes, runner.operand_bytes
+        if not short or (not workspace and operands < _LEAST_BYTES):
+            raise failure
+        self.setup.session.release_memory()
+        if workspace > operands or operands < _LEAST_BYTES:
+            return allowance._replace(workspace=workspace // 2)
+        return allowance._replace(total=min(allowance.total, operands // 2), in_panels=True)
+
+    def _new_runner(self, operands: Operands, allowance: Allowance) -> Any:
+        setup = self.setup
+        layouts = [None if x is None else strided(x) for x in operands]
+        if operands[OUT] is None:
+            layouts[OUT] = Strided.contiguous(setup.result, self.shape)
+        if setup.all_on_device:
+            return OnDevice(setup, layouts, allowance.workspace, self.known)
+        unreadable = [x for i, x in enumerate(operands) if x is not None and not layouts[i]]
+        if setup.may_work_in_place and not unreadable and not allowance.in_panels:
+            runner = InPlace(setup, layouts, allowance.workspace)
+            if runner.fits:
+                return runner
+        return Streamed(setup, operands, Strided.contiguous(setup.result, self.shape), allowance)

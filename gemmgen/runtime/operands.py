@@ -10,12 +10,12 @@ from pyopencl.array import Array
 from gemmgen.errors import DtypeError, OptionError, ShapeError
 from gemmgen.problem.epilogue import OPERANDS
 from gemmgen.problem.formats import stored_element
-from gemmgen.problem.strides import Host, Strided
-from gemmgen.runtime.prepared import WeightsBuffer, buffer_of, is_prepared
+from gemmgen.problem.strides import Host, Ints, Strided
+from gemmgen.runtime.prepared import Prepared, WeightsBuffer, buffer_of, is_prepared
 
 Operand = Host | Array
 Operands = tuple[Any, ...]  # In the order of OPERANDS, with None for one that is not given.
-NAMES = ("a", "b", "out", *OPERANDS[3:])  # As callers know them.
+OUT = OPERANDS.index("c")
 
 
 def checked(a: Any, b: Any, out: Any, bias: Any) -> Operands:
@@ -35,14 +35,15 @@ def as_operand(name: str, value: Any) -> Operand:
         return value
     if isinstance(value, np.ma.MaskedArray):
         raise DtypeError(f"{name} is a masked array; fill it first, with {name}.filled(0)")
-    wanted = f"{name} must be a NumPy or pyopencl array, not {_type_name(value)}"
+    kind = f"{type(value).__module__.partition('.')[0]}.{type(value).__name__}"
+    wanted = f"{name} must be a NumPy or pyopencl array, not {kind}"
     if isinstance(value, cl.MemoryObjectHolder):
         raise DtypeError(f"{wanted}; wrap it: pyopencl.array.Array(queue, shape, dtype, data=...)")
     try:
         array = np.asarray(value)
     except ValueError as error:
         raise ShapeError(f"{name} is not a rectangular array: {error}") from None
-    except (TypeError, RuntimeError) as error:  # Its library says what to do.
+    except (TypeError, RuntimeError) as error:  # The message of the value's library has advice.
         raise DtypeError(f"{wanted}: {error}") from None
     if array.dtype == object and array.ndim == 0:
         dense = next((f".{x}()" for x in ("toarray", "todense") if hasattr(value, x)), None)
@@ -50,37 +51,35 @@ def as_operand(name: str, value: Any) -> Operand:
     return array
 
 
-def _type_name(value: object) -> str:
-    return f"{type(value).__module__.partition('.')[0]}.{type(value).__name__}"
-
-
 def signature(x: Any) -> tuple[Any, ...] | None:
-    """All that a plan assumes of an operand."""
+    """Everything about an operand that the checks and the choice of a runner depend on."""
     if x is None:
         return None
     if isinstance(x, Array):
-        return x.shape, x.strides, x.dtype, x.context, x.queue, is_prepared(x)
+        # A view of prepared weights is not prepared, but it cannot be `out` either.
+        weights = type(x) is Prepared and (is_prepared(x), type(buffer_of(x)))
+        return x.shape, x.strides, x.dtype, x.context, x.queue, weights
     return x.shape, x.strides, x.dtype, None, x.flags.aligned, type(x)
 
 
-def strided(x: Operand) -> Strided | None:
-    """None if a kernel cannot read the array where it lies."""
-    dtype, shape, strides = x.dtype, x.shape, []
+def shape_of(x: Any) -> Ints:
+    """pyopencl keeps a shape of NumPy's integers as it is, and their products overflow."""
+    return x.shape if type(x) is np.ndarray else tuple(map(int, x.shape))
+
+
+def strided(x: Any) -> Any:
+    """The array's Strided; None for a host array that a kernel cannot read where it lies."""
+    dtype, on_host, strides = x.dtype, isinstance(x, np.ndarray), []
     size = dtype.itemsize
     for stride in x.strides:
         if stride % size:
-            return None
-        strides.append(stride // size)
-    if not isinstance(x, np.ndarray):  # pyopencl may hold NumPy's integers, which overflow.
-        shape, strides = tuple(map(int, shape)), list(map(int, strides))
-    elif not x.flags.aligned:
+            break
+        strides.append(int(stride) // size)
+    else:
+        if dtype.isnative and (not on_host or x.flags.aligned):
+            return Strided(stored_element(dtype), shape_of(x), tuple(strides))
+    if on_host:
         return None
-    return Strided(stored_element(dtype), shape, tuple(strides)) if dtype.isnative else None
-
-
-def device_layout(x: Operand) -> Strided:
-    if layout := strided(x):
-        return layout
     raise ShapeError("a device array's strides must be whole elements, in native byte order")
 
 
@@ -99,10 +98,7 @@ def require_writable(out: Host, operands: Operands) -> None:
         # Two maps of one file have different addresses, so only the file shows the overlap.
         if read is None or read is written or not _same_file(read, written):
             continue
-        if (
-            read.offset < written.offset + written.nbytes
-            and written.offset < read.offset + read.nbytes
-        ):
+        if -read.nbytes < read.offset - written.offset < written.nbytes:
             raise OptionError(
                 f"out and an input are two memory maps of {written.filename}; "
                 "use one map for both, or another file for out"

@@ -2,40 +2,47 @@
 
 import ctypes
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyopencl as cl
 
+from gemmgen.driver.errors import translated
 from gemmgen.driver.session import Session
-from gemmgen.errors import ShapeError
+from gemmgen.errors import Cause, ShapeError
 from gemmgen.problem.epilogue import OPERANDS
-from gemmgen.runtime.binder import Placement
+from gemmgen.problem.strides import Ints
+from gemmgen.runtime.operands import OUT
 from gemmgen.runtime.prepared import buffer_of
 
-# For each operand, its bytes as Strided.extent gives them; None if it has no buffer to find.
-Extents = Sequence[tuple[int, int] | None]
 # An allocation, the first byte and the one after the last in it, and the operand's position.
 _Span = tuple[int, int, int, int]
 
-_HOST, _SHARED_VIRTUAL_MEMORY = -1, 0  # In place of an allocation.
+_HOST, _SHARED_VIRTUAL_MEMORY = -1, 0  # Stand-ins for an allocation: addresses are absolute there.
 _NOWHERE = -2, 0, 0, 0
-_OUT = OPERANDS.index("c")
-# Intel's runtime copies a read-only buffer.
+# Inputs are READ_WRITE too, because Intel's runtime would copy a read-only buffer.
 _IN_PLACE = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
 # One type serves every size: ctypes keeps each array type that it has made.
 _ALL_MEMORY = ctypes.c_char * (2 ** (8 * ctypes.sizeof(ctypes.c_void_p) - 1) - 1)
 
 
-def place(arrays: Sequence[Any], extents: Extents, session: Session) -> Placement:
-    """A NumPy array with an extent gets a buffer over its own memory."""
+class Placement(NamedTuple):
+    """Where a call's operands lie, in the order of OPERANDS."""
+
+    buffers: list[Any]
+    offsets: Ints
+    overwritten: tuple[str, ...]  # The inputs that share memory with the result.
+
+
+def place(arrays: Sequence[Any], extents: Sequence[Any], session: Session) -> Placement:
+    """Finds each array that has an extent. A NumPy array gets a buffer over its own memory."""
     buffers: list[Any] = [None] * len(arrays)
     offsets = [0] * len(arrays)
     spans: list[_Span] = []
     for position, extent in enumerate(extents):
-        if not extent or not extent[1]:
+        if not extent or not extent[1] or (array := arrays[position]) is None:
             continue
-        array, (low, high) = arrays[position], extent
+        low, high = extent
         if isinstance(array, np.ndarray):
             allocation, first = _HOST, array.ctypes.data
             offsets[position] = -low // array.itemsize
@@ -55,7 +62,7 @@ def place(arrays: Sequence[Any], extents: Extents, session: Session) -> Placemen
             _share(group, arrays, session, buffers, offsets)
     for _, start, end, position in spans:
         if buffers[position] is None:
-            buffers[position] = cl.Buffer(session.context, _IN_PLACE, 0, _bytes_at(start, end))
+            buffers[position] = _buffer_over(_bytes_at(start, end), session)
     return Placement(buffers, tuple(offsets), overwritten)
 
 
@@ -84,7 +91,7 @@ def _overlapping(spans: list[_Span]) -> list[list[_Span]]:
 
 
 def _under_the_result(group: list[_Span]) -> tuple[str, ...]:
-    results = [span for span in group if span[3] == _OUT]
+    results = [span for span in group if span[3] == OUT]
     met = (x[3] for out in results for x in group if x != out and x[1] < out[2] and out[1] < x[2])
     return tuple(OPERANDS[position] for position in sorted(met))
 
@@ -99,15 +106,21 @@ def _share(
     start, end = group[0][1], max(span[2] for span in group)
     whole = all((low - start) % arrays[position].itemsize == 0 for _, low, _, position in group)
     if whole and end - start <= session.device.limits.allocation_bytes:
-        shared = cl.Buffer(session.context, _IN_PLACE, 0, _bytes_at(start, end))
+        shared = _buffer_over(_bytes_at(start, end), session)
         for _, low, _, position in group:
             buffers[position] = shared
             offsets[position] += (low - start) // arrays[position].itemsize
         return
     for _, low, high, position in group:
-        if position != _OUT:
-            copy = np.array(_bytes_at(low, high))
-            buffers[position] = cl.Buffer(session.context, _IN_PLACE, 0, copy)
+        if position != OUT:
+            buffers[position] = _buffer_over(np.array(_bytes_at(low, high)), session)
+
+
+def _buffer_over(memory: Any, session: Session) -> cl.Buffer:
+    try:
+        return cl.Buffer(session.context, _IN_PLACE, 0, memory)
+    except cl.Error as error:
+        raise translated(error, Cause.LAUNCH) from None
 
 
 def _bytes_at(start: int, end: int) -> memoryview:

@@ -3,48 +3,37 @@
 from pathlib import Path
 from typing import Any
 
-from gemmgen.choice.selector import Selection
 from gemmgen.codegen.profile import Profile
-from gemmgen.driver.session import Session
+from gemmgen.device import discovery
 from gemmgen.errors import DeviceError, DtypeError, KernelError, OptionError, ShapeError
 from gemmgen.recent import Recent
 from gemmgen.runtime import recording
 from gemmgen.runtime.call import Call
-from gemmgen.runtime.operands import NAMES, Operands, checked, signature
+from gemmgen.runtime.operands import Operands, checked, signature
 from gemmgen.runtime.resident import identity
 from gemmgen.runtime.setup import Setup, setups_for
+from gemmgen.runtime.spread import new_call
 
-_NO_ARRAYS: dict[Any, Any] = {}
+# The fields at the start of a signature, each with the error for an operand that differs in it.
+_FIXED = {"shape": ShapeError, "strides": ShapeError, "dtype": DtypeError, "context": DeviceError}
 
 
 class Plan:
     """`plan(a, b, out)` multiplies operands that are laid out like those it was made for."""
 
     def __init__(self, setups: list[Setup], operands: Operands, alpha: Any, beta: Any) -> None:
-        self._call = call = Call(setups, operands)
+        self._call = call = new_call(setups, operands)
         self._scalar = scalar = call.setup.scalar
         self._scalars = scalar("alpha", alpha), scalar("beta", beta)
-        self._bias = operands[3]
+        self._bias = operands[-1]
         self._signatures = tuple(map(signature, operands))
         self._siblings: Recent[object, Call] = Recent(16)
-        self._selection: Selection | None = call.execution and call.execution.select(
-            operands, self._scalars
-        )
-        self._follow_runner()
-
-    @property
-    def profile(self) -> Profile | None:
-        """None if the result is empty, so that no kernel runs."""
-        return self._selection.choice.profile if self._selection else None
-
-    @property
-    def origin(self) -> str:
-        """What chose the profile: see docs/choice.md."""
-        return self._selection.choice.origin if self._selection else "empty"
-
-    @property
-    def database(self) -> Path | None:
-        return self._selection.choice.database if self._selection else None
+        self._selection = None if call.is_empty else call.select(operands, self._scalars)
+        choice = self._selection.choice if self._selection else None
+        # An empty result needs no kernel, so it has no profile. docs/choice.md has the origins.
+        self.profile: Profile | None = choice.profile if choice else None
+        self.origin: str = choice.origin if choice else "empty"
+        self.database: Path | None = choice.database if choice else None
 
     @property
     def source(self) -> str:
@@ -68,26 +57,19 @@ class Plan:
         if bias is None:
             bias = self._bias
         operands: Operands = a, b, out, bias
-        # These very device arrays have been checked before.
-        known = self._known.get((identity(a), identity(b), identity(out), identity(bias)))
+        call = self._call
+        # Device arrays that the plan has multiplied before need no second check.
+        known = call.known.get((identity(a), identity(b), identity(out), identity(bias)))
         if not known:
             operands = checked(*operands)
-            result = self._call_for(operands).run(operands, scalars)
-        elif out is None or Session.forked or recording.active:
-            result = self._call.run(operands, scalars)
-        else:
-            try:
-                return self._runner.run(operands, scalars, known)
-            except KernelError as error:
-                failure = error.with_traceback(None)
-            result = self._call.execution.recover(failure, operands, scalars)
-        self._follow_runner()
-        return result
-
-    def _follow_runner(self) -> None:
-        """A lack of memory replaces the runner."""
-        runner: Any = getattr(self._call.execution, "runner", None)
-        self._known, self._runner = getattr(runner, "known", _NO_ARRAYS), runner
+            return self._call_for(operands).run(operands, scalars)
+        if out is None or discovery.forked or recording.active:
+            return call.run(operands, scalars)
+        try:
+            return call.runner.run(operands, scalars, known)
+        except KernelError as error:
+            failure = error.with_traceback(None)
+        return call.retry(failure, "run", operands, scalars)
 
     def _call_for(self, operands: Operands) -> Call:
         """Operands may differ from the plan's in their queue, and in whether `out` is given."""
@@ -96,14 +78,15 @@ class Plan:
             return self._call
         if known := self._siblings.get(signatures):
             return known
-        for name, given, planned in zip(NAMES, signatures, self._signatures, strict=True):
+        names = "a", "b", "out", "bias"
+        for name, given, planned in zip(names, signatures, self._signatures, strict=True):
             if name != "out" or (given and planned):
                 _require_same(name, given, planned)
         setup = self._call.setup
         options = setup.options._replace(dtype=setup.result.dtype)
         if options.device is None and setup.work_queue is setup.session.host_queue:
             options = options._replace(device=setup.session.handle)
-        return self._siblings.put(signatures, Call(setups_for(operands, options), operands))
+        return self._siblings.put(signatures, new_call(setups_for(operands, options), operands))
 
 
 def _require_same(name: str, given: Any, planned: Any) -> None:
@@ -112,12 +95,6 @@ def _require_same(name: str, given: Any, planned: Any) -> None:
         if given != planned:
             raise OptionError(f"the plan was made without {name}{advice}")
         return
-    errors = {
-        "shape": ShapeError,
-        "strides": ShapeError,
-        "dtype": DtypeError,
-        "context": DeviceError,
-    }
-    for (what, error), found, wanted in zip(errors.items(), given, planned, strict=False):
+    for (what, error), found, wanted in zip(_FIXED.items(), given, planned, strict=False):
         if (found is None) != (wanted is None) or found != wanted:
             raise error(f"{name} has the {what} {found}, but the plan is for {wanted}{advice}")

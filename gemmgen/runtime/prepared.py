@@ -7,11 +7,12 @@ from pyopencl.array import Array
 
 
 class WeightsBuffer(cl.Buffer):
-    """The memory of prepared weights, with what has been made of its present contents."""
+    """The memory of prepared weights, with the forms made of its present contents."""
 
     def __init__(self, context: cl.Context, size: int) -> None:
         super().__init__(context, cl.mem_flags.READ_WRITE, size)
-        # By the passes that made each form; None where the values must not be split.
+        # Each form, keyed by the passes that made it; None if the values cannot be split.
+        # A write replaces the whole dictionary, by which a bound call sees that it is stale.
         self.forms: dict[object, cl.Buffer | None] = {}
         self.reached = False  # True once anything but gemmgen may have written to it.
         # True once the caller holds the raw buffer, and so can write to it unseen.
@@ -42,7 +43,7 @@ class Prepared(Array):
     def data(self) -> Any:
         buffer = super().data
         if isinstance(buffer, WeightsBuffer):
-            buffer.exposed = True
+            buffer.exposed, buffer.forms = True, {}
         return buffer
 
     def transpose(self, axes: Any = None) -> Self:

@@ -10,7 +10,7 @@ from gemmgen.problem.geometry import geometry_of, problem_of
 from gemmgen.problem.shape_files import require_replaceable, write_problems
 from gemmgen.problem.shapes import Problem
 from gemmgen.problem.strides import Strided
-from gemmgen.runtime.operands import Operands, strided
+from gemmgen.runtime.operands import OUT, Operands, strided
 from gemmgen.runtime.setup import Setup
 
 active: list[Counter[Problem]] = []
@@ -40,6 +40,6 @@ def problem_for(setup: Setup, operands: Operands, shape: tuple[int, ...]) -> Pro
     layouts = [
         (x is not None and strided(x))
         or Strided.contiguous(setup.element, shape if x is None else x.shape)
-        for x in operands[:3]
+        for x in operands[: OUT + 1]
     ]
     return problem_of(geometry_of(layouts, False), setup.element, setup.options.precision)

@@ -1,4 +1,4 @@
-"""alpha and beta."""
+"""Checking alpha and beta."""
 
 import numbers
 from collections.abc import Callable
@@ -10,9 +10,11 @@ import numpy as np
 from gemmgen.errors import OptionError
 from gemmgen.problem.formats import Element
 
+Scalars = tuple[Any, ...]  # In the order of SCALARS.
+
 
 def scalar_checker(element: Element) -> Callable[[str, Any], Any]:
-    """A function of an option's name and value, which gives the value as a Python number.
+    """Makes a function that checks a named scalar and returns it as a Python number.
 
     NumPy calls `np.float16(0)` and `1e-8` equal, so only Python's numbers can tell whether a
     call's scalars are those of the call before.

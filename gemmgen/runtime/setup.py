@@ -21,15 +21,13 @@ from gemmgen.errors import Cause, DeviceError, DtypeError, OptionError
 from gemmgen.problem.epilogue import ACTIVATIONS, OPERANDS
 from gemmgen.problem.formats import FLOAT32, FLOATS, Element, float_element, promote, stored_element
 from gemmgen.problem.shapes import PRECISIONS, Kind, require_choice
-from gemmgen.problem.strides import Strided
-from gemmgen.runtime.memory import Allowance
-from gemmgen.runtime.operands import Operand, Operands
+from gemmgen.runtime.operands import OUT, Operands
 from gemmgen.runtime.prepared import is_prepared
 from gemmgen.runtime.scalars import scalar_checker
 from gemmgen.store.files import PathSpec
 from gemmgen.verify.gates import gates_of
 
-_SPARE_WORKSPACE = 0.125  # For each byte of a panel: copies for alignment, and the parts of k.
+_SPARE_WORKSPACE = 0.125  # Bytes for aligned copies and the parts of k, for each byte of a panel.
 
 
 class Options(NamedTuple):
@@ -41,6 +39,14 @@ class Options(NamedTuple):
     family: str | None
     profile: Profile | str | None
     memory_limit: int | None
+
+
+class Allowance(NamedTuple):
+    """The bytes that a product may take on its device."""
+
+    total: int
+    workspace: int  # The part of the total that temporaries may take.
+    in_panels: bool = False  # Host arrays are copied, even if the device could use them in place.
 
 
 class Setup:
@@ -63,7 +69,7 @@ class Setup:
         self.selectors: dict[object, Selector] = {}
         self.work_queue = session.work_queue(queue)
         self.scalar = scalar_checker(element)
-        limits, (a, b, out) = session.device.limits, operands[:3]
+        limits, (a, b, out, _) = session.device.limits, operands
         self.needs_alignment = limits.kind != "cpu"
         total = min(limits.global_bytes, int(options.memory_limit or limits.global_bytes))
         self.allowance = Allowance(total, min(total, limits.allocation_bytes))
@@ -74,17 +80,21 @@ class Setup:
         self.may_work_in_place = all_on_host and session.shares_host_memory
 
     def new_selector(self, form: CallForm, restricted: bool) -> Selector:
-        """Only a `restricted` one keeps to the caller's family and profile."""
+        """Only a `restricted` selector keeps to the caller's family and profile."""
         wishes = (self.options.family, self._forced) if restricted else (None, None)
         return Selector(self.catalogue, form, gates_of(self.session), *wishes)
 
-    def new_result(self, layout: Strided, a: Any) -> Any:
+    def with_result(self, operands: Operands, layout: Any) -> Operands:
+        """With a new array of that layout where there is no `out`."""
+        a, b, out, bias = operands
+        if out is not None:
+            return operands
         if self.result_on_host:
-            return np.empty(layout.shape, layout.element.dtype)
-        session, queue = self.session, self.work_queue.handle
+            return a, b, np.empty(layout.shape, layout.element.dtype), bias
+        context, queue = self.session.context, self.work_queue.handle
         try:
-            allocator = a.allocator or session.result_pool()
-            return unchecked_array(session.context, queue, layout, allocator)
+            allocator = a.allocator or self.session.result_pool()
+            return a, b, unchecked_array(context, queue, layout, allocator), bias
         except cl.Error as error:
             raise translated(error, Cause.MEMORY) from None
 
@@ -105,7 +115,7 @@ def setups_for(operands: Operands, options: Options) -> list[Setup]:
     """One setup, or one for each device of a list."""
     element, _ = check_types(operands, options)
     # The first array that has a queue decides which one runs the product.
-    on_device = [x for x in (operands[2], *operands) if isinstance(x, Array)]
+    on_device = [x for x in (operands[OUT], *operands) if isinstance(x, Array)]
     specs = options.device if isinstance(options.device, tuple) else (options.device,)
     if not specs or (len(specs) > 1 and on_device):
         raise DeviceError("a list of devices needs at least one device, and NumPy operands")
@@ -114,10 +124,23 @@ def setups_for(operands: Operands, options: Options) -> list[Setup]:
 
 
 def check_types(operands: Operands, options: Options) -> tuple[Element, Element]:
-    """The element that is multiplied, and the result's."""
+    """Checks the options, and returns the element that is multiplied and the result's."""
     _check_options(options)
     a, b, out, bias = operands
-    element, result = _elements(a, b, out, options.dtype)
+    element = promote(a.dtype, b.dtype)
+    result = element if options.dtype is None else float_element(options.dtype)
+    if out is not None:
+        if options.dtype is not None and float_element(out.dtype) != result:
+            raise DtypeError(f"out is {out.dtype}, but dtype={result}")
+        result = float_element(out.dtype)
+    narrower = result.real.size < element.real.size or element.is_complex > result.is_complex
+    if narrower or (result != element and result.size == element.size == 2):
+        raise DtypeError(
+            f"a {element} product does not fit in {result}, and nothing is downcast; "
+            f"cast the operands to {result} first"
+        )
+    # 16-bit operands are summed in float32 as they are; all others are widened first.
+    element = element if result == FLOAT32 else result
     if element.is_complex and options.activation:
         raise OptionError(f"{options.activation} is not defined for complex numbers")
     if bias is not None and stored_element(bias.dtype).is_complex > element.is_complex:
@@ -128,9 +151,9 @@ def check_types(operands: Operands, options: Options) -> tuple[Element, Element]
 def session_for(
     spec: DeviceSpec, element: Element, arrays: list[Array]
 ) -> tuple[Session, cl.CommandQueue | None]:
-    """Arrays that are on a device decide; `spec` may only agree, or name a queue for them.
+    """The session and queue of the device arrays, with which `spec` must agree; else `spec`'s.
 
-    There is no queue if neither is there a device array nor does `spec` name one.
+    The queue is None if there is no device array and `spec` is not a queue.
     """
     contexts = {array.context for array in arrays}
     if isinstance(spec, cl.CommandQueue):
@@ -157,26 +180,6 @@ def _check_options(options: Options) -> None:
     if options.family is not None:
         require_choice("family", options.family, FAMILIES)
     limit = options.memory_limit
-    if limit is not None and not (
-        isinstance(limit, int | float | np.number) and 1 <= limit < 2**63
-    ):
+    is_number = isinstance(limit, int | float | np.integer | np.floating)
+    if limit is not None and not (is_number and 1 <= limit < 2**63):
         raise OptionError(f"memory_limit must be a positive number of bytes, not {limit!r}")
-
-
-def _elements(
-    a: Operand, b: Operand, out: Operand | None, dtype: DTypeLike | None
-) -> tuple[Element, Element]:
-    element = promote(a.dtype, b.dtype)
-    result = element if dtype is None else float_element(dtype)
-    if out is not None:
-        if dtype is not None and float_element(out.dtype) != result:
-            raise DtypeError(f"out is {out.dtype}, but dtype={result}")
-        result = float_element(out.dtype)
-    narrower = result.real.size < element.real.size or element.is_complex > result.is_complex
-    if narrower or (result != element and result.size == element.size == 2):
-        raise DtypeError(
-            f"a {element} product does not fit in {result}, and nothing is downcast; "
-            f"cast the operands to {result} first"
-        )
-    # 16-bit operands are summed in float32 as they are; all others are widened first.
-    return element if result == FLOAT32 else result, result

@@ -11,8 +11,8 @@ import pyopencl as cl
 
 from gemmgen.arithmetic import ceil_div
 from gemmgen.device.architectures import KIB
-from gemmgen.device.limits import Limits
 from gemmgen.driver.errors import await_success
+from gemmgen.driver.queues import WorkQueue
 from gemmgen.problem.strides import Host, Strided
 from gemmgen.transfer.chunks import Chunks, chunks_of, plain_bytes, plain_chunks
 from gemmgen.transfer.copier import Copier, new_stage
@@ -20,27 +20,28 @@ from gemmgen.transfer.threads import Threads
 
 # A chunk stays in a core's cache between its two copies.
 _CHUNK_BYTES = 2 * KIB * KIB
-# The driver copies less than this as quickly from ordinary memory.
+# Below this size, the driver copies as quickly from ordinary memory as from pinned memory.
 _LEAST_PINNED_BYTES = 64 * KIB
 # One thread copies about 10 GB/s and PCIe five times that, but waking one takes as long as
 # copying this much.
 _BYTES_A_THREAD = 4 * KIB * KIB
 _MOST_THREADS = 8
-# Up to here, the driver's thread is all the help that is worth waking.
+# Up to this size, a copy is shared with the driver's own thread, and none of ours is woken.
 _MOST_SHARED_BYTES = 3 * _BYTES_A_THREAD
 
 
 class Load(NamedTuple):
     host: Host
     buffer: Any
-    layout: Strided  # In the buffer.
+    layout: Strided  # How the values lie in the buffer.
 
 
 class Channel:
     """One direction's queues, threads and pinned memory."""
 
-    def __init__(self, context: cl.Context, handle: cl.Device, limits: Limits) -> None:
-        self._queue = cl.CommandQueue(context, handle)
+    def __init__(self, work_queue: WorkQueue) -> None:
+        context, limits = work_queue.handle.context, work_queue.limits
+        self._queue = cl.CommandQueue(context, work_queue.handle.device)
         # Where it is safe, each thread has its own queue: sharing one makes a driver spin.
         self._queues_share_buffers = (
             limits.architecture.queues_share_buffers and len(context.devices) == 1
@@ -67,7 +68,7 @@ class Channel:
             cl.enqueue_copy(self._queue, buffer, data)
 
     def download(self, load: Load, ready: cl.Event) -> None:
-        """`ready` must have been flushed."""
+        """Copies once `ready` has completed. The caller must have flushed that event's queue."""
         host, buffer, layout = load
         data = plain_bytes(host, layout)
         if data is None or not 0 < data.size < _MOST_SHARED_BYTES:
@@ -77,7 +78,7 @@ class Channel:
             await_success(ready)
             cl.enqueue_copy(self._queue, data, buffer)
         else:
-            # The driver's thread wakes while the kernel plain_chunks.
+            # The driver's thread wakes while the kernel computes.
             copied = self._leave_to_driver(data[: data.size // 2], buffer, [ready])
             ours = plain_chunks(data.size // 2, data.size, _CHUNK_BYTES // 2)
             try:
@@ -94,7 +95,7 @@ class Channel:
                 queue.finish()
 
     def _share_with_driver(self, plain: list[tuple[Host, Any]], theirs: int) -> None:
-        """It uploads the first `theirs` bytes, and we the rest."""
+        """The driver's thread uploads the first `theirs` bytes, and this thread the rest."""
         copies = []
         with self._copier() as copier:
             for data, buffer in plain:
@@ -124,7 +125,7 @@ class Channel:
             queue = self._another_queue()
             copier = Copier(queue, [new_stage(queue, _CHUNK_BYTES, self._pins) for _ in range(2)])
         yield copier
-        self._spare.append(copier)  # Not after a failure: a copy may still be under way.
+        self._spare.append(copier)  # A failure skips this: a copy may still be under way.
 
     def _move(self, mover: Callable[..., None], host: Host, buffer: Any, layout: Strided) -> None:
         if not host.size:

@@ -12,9 +12,9 @@ from gemmgen.problem.strides import ALIGNMENT, Host, Strided
 
 
 class Chunk(NamedTuple):
-    where: tuple[int | slice, ...]  # In the host array.
+    where: tuple[int | slice, ...]  # The index into the host array.
     shape: tuple[int, ...]
-    strides: tuple[int, ...]  # These three count bytes.
+    strides: tuple[int, ...]  # The strides, offset and size count bytes.
     offset: int
     size: int
 
@@ -31,7 +31,7 @@ def layout_for(host: Host, element: Element) -> Strided:
 
 
 def plain_bytes(host: Host, layout: Strided) -> Host | None:
-    """`host`'s memory, if that is already just what the device holds."""
+    """`host`'s bytes, if they need neither conversion nor padding for the device."""
     if host.strides == layout.byte_strides and host.dtype == layout.element.dtype:
         return host.ravel("K").view(np.uint8) if host.flags.forc else None
     return None
@@ -39,7 +39,7 @@ def plain_bytes(host: Host, layout: Strided) -> Host | None:
 
 @lru_cache(maxsize=256)
 def plain_chunks(start: int, stop: int, most: int) -> Chunks:
-    """Chunks of plain bytes."""
+    """A range of bytes, in chunks of up to `most`."""
     sizes = ((at, min(most, stop - at)) for at in range(start, stop, most))
     return [Chunk((slice(at, at + size),), (size,), (1,), at, size) for at, size in sizes]
 

@@ -1,4 +1,4 @@
-"""One thread's way to and from a device: a queue, and memory to pass chunks through."""
+"""What one thread copies with: a queue, and stages of host memory that chunks go through."""
 
 from collections import deque
 from collections.abc import Sequence

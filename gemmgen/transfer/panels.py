@@ -11,8 +11,8 @@ from gemmgen.errors import DeviceError
 Sizes = tuple[int, ...]  # The batch axes, then m, n and k.
 Region = tuple[slice, ...]
 
-# A cut of k costs one more pass over C on the device; a cut of m or n, another upload.
-_K_EAGERNESS = 4
+# A cut of k costs one more read and write of C on the device; a cut of m or n, another upload.
+_K_PRIORITY = 4
 _BLOCK = 128
 _OVERLAP_BYTES = 128 * 2**20
 _OVERLAP_PANELS = 4
@@ -22,10 +22,10 @@ _OVERLAP_PANELS = 4
 class HostOperand:
     """The device memory that the panels of one NumPy operand take."""
 
-    axes: tuple[int, ...]  # Those that it extends along.
+    axes: tuple[int, ...]  # The axes of the product along which it is not broadcast.
     element_bytes: int
     element_bytes_if_k_is_cut: int
-    workspace: float = 0  # What kernels need beside each byte of it.
+    workspace: float = 0  # The bytes of temporaries for each byte of a panel.
 
     def panel_bytes(self, panel: Sizes, whole: Sizes) -> int:
         size = self.element_bytes_if_k_is_cut if panel[-1] < whole[-1] else self.element_bytes
@@ -34,7 +34,7 @@ class HostOperand:
         return math.prod(sides) * size
 
     def buffers(self, panel: Sizes, whole: Sizes) -> int:
-        """Two, where one is filled while the other is in use."""
+        """An operand that is cut needs two buffers: one is filled while the other is in use."""
         return 2 if any(panel[axis] < whole[axis] for axis in self.axes) else 1
 
 
@@ -60,11 +60,11 @@ def choose_panel(
                 f"no part of this product fits in {memory} bytes of device memory, "
                 f"{allocation} to a buffer"
             )
-        axis = max(sorted(axes), key=lambda axis: _eagerness(axis, panel))
+        axis = max(sorted(axes), key=lambda axis: _cut_priority(axis, panel))
         cuts[axis] += ceil_div(cuts[axis], 4)
     if host_result and panel == whole and held_bytes(operands, panel, whole) > _OVERLAP_BYTES:
-        # It fits, but in parts its copies overlap each other and the arithmetic.
-        axis = max(range(len(whole) - 1), key=lambda axis: _eagerness(axis, panel))
+        # The whole product fits, but cutting it lets the copies overlap the arithmetic.
+        axis = max(range(len(whole) - 1), key=lambda axis: _cut_priority(axis, panel))
         cuts[axis] = _OVERLAP_PANELS
         parts = _extents(whole, cuts)
         return parts if held_bytes(operands, parts, whole) + workspace <= memory else panel
@@ -89,7 +89,7 @@ def _extents(whole: Sizes, cuts: list[int]) -> Sizes:
     return tuple(extent(size, count) for size, count in zip(whole, cuts, strict=True))
 
 
-def _eagerness(axis: int, panel: Sizes) -> float:
+def _cut_priority(axis: int, panel: Sizes) -> float:
     if axis < len(panel) - 3:
         return math.inf if panel[axis] > 1 else 0  # Products of a batch share nothing.
-    return panel[axis] * (_K_EAGERNESS if axis == len(panel) - 1 else 1)
+    return panel[axis] * (_K_PRIORITY if axis == len(panel) - 1 else 1)

@@ -7,14 +7,13 @@ from dataclasses import dataclass
 
 import pyopencl as cl
 
-from gemmgen.device.limits import Limits
 from gemmgen.driver.errors import await_success, failing_as
 from gemmgen.driver.queues import WorkQueue
 from gemmgen.errors import Cause, DeviceError
 from gemmgen.transfer.channel import Channel, Load
 from gemmgen.transfer.threads import Threads
 
-_SHARE_KEPT = 16  # Between calls, no more than this fraction of the device's memory is kept.
+_SHARE_KEPT = 16  # Between calls, slots keep at most a sixteenth of the device's memory.
 
 
 @dataclass
@@ -33,13 +32,12 @@ class Slot:
 
 
 class Staging:
-    """One call at a time may use it."""
+    """Has two slots for each operand, so that one is filled while kernels read the other."""
 
-    def __init__(self, context: cl.Context, handle: cl.Device, limits: Limits) -> None:
-        self.up = Channel(context, handle, limits)
-        self.down = Channel(context, handle, limits)
+    def __init__(self, queue: WorkQueue) -> None:
+        self.up, self.down = Channel(queue), Channel(queue)
         self.downloader = Threads(1, "gemmgen-download")
-        self._context = context
+        self._context = queue.handle.context
         self._slots: dict[tuple[int, int], Slot] = {}
         # For each operand: which of its panels is on the device, and in which of its two slots.
         self._resident: dict[int, tuple[object, int]] = {}
@@ -60,7 +58,7 @@ class Staging:
         return slot, False
 
     def read_back(self, load: Load, done: cl.Event, is_new: bool) -> None:
-        """If the kernel fails, a host array that is not new stays untouched."""
+        """Download a region. Unless the array is new, wait first to see the kernel succeed."""
         if is_new:
             with failing_as(Cause.LAUNCH):
                 return self.down.download(load, done)
@@ -84,12 +82,10 @@ class Staging:
 
 @contextmanager
 def staging_of(queue: WorkQueue, most_bytes: int) -> Iterator[Staging]:
-    """For one call at a time. A call that ends in an exception leaves its buffers unused."""
+    """Lends a queue's staging to one call at a time. After an exception it is never used again."""
     with queue.copying:
         _stop_copies(queue)  # A second interrupt may have cut the last call's wait short.
-        staging = queue.idle_staging or Staging(
-            queue.handle.context, queue.handle.device, queue.limits
-        )
+        staging = queue.idle_staging or Staging(queue)
         queue.busy_staging, queue.idle_staging = staging, None
         try:
             staging.trim(most_bytes)

@@ -1,4 +1,4 @@
-"""Small, awkward products that run a schedule's very kernels."""
+"""Small, awkward products that check the kernels of a schedule."""
 
 from typing import NamedTuple
 
@@ -32,7 +32,7 @@ class Storage(NamedTuple):
 
 class Probe(NamedTuple):
     sizes: Ints  # The values of the schedule's symbols, which start with m, n and k.
-    storage: dict[str, Storage]  # By buffer.
+    storage: dict[str, Storage]  # Keyed by the name of the buffer.
     exact: bool  # The values are small integers, so no sum is rounded.
 
 
@@ -41,16 +41,12 @@ def probes(recipe: Recipe, with_infinity: bool) -> list[Probe]:
     (block_m, block_n), step = resources.block, resources.k_step
     few, many = (1, 1) if recipe.parts == Parts.NONE else (3, 11)
     every_stage_twice = (2 * resources.stages + 1) * step * few
+    whole_vectors = block_m + block_m // 2, block_n + block_n // 2, max(many, 3) * step
+    # Each case is a shape, the size of each batch axis, the parts of k, and the kind of values.
     cases = [
         ((2 * block_m + 3, block_n + block_n // 2 + 1, every_stage_twice + 3), 1, few, "integers"),
         ((9 * block_m + 1, block_n + 2, max(step - 1, 1)), 1, few, "integers"),
-        # Edges that cut no vector.
-        (
-            (block_m + block_m // 2, block_n + block_n // 2, max(many, 3) * step),
-            1,
-            many,
-            "integers",
-        ),
+        (whole_vectors, 1, many, "integers"),
         ((min(max(block_m - 1, 1), 37), 2 * block_n + 5, 2 * step + 1), 2, few, "normal"),
     ]
     if with_infinity:
@@ -86,7 +82,7 @@ def _probe(
             if element.is_complex:
                 values.imag = rng.integers(-3, 4, placed.shape, np.int8)
     if data == "infinity":
-        # Constants are screened apart, when they are prepared.
+        # Prepared weights get no infinity: their own passes look for one, not the guard.
         for operand in [x for x in (gemm.a, gemm.b) if x.element in FLOATS and not x.constant][:1]:
             storage[operand.buffer].view()[..., 1, 1] = np.inf
     exact = data != "normal" and all(term.exact for term in gemm.epilogue.terms)

@@ -18,7 +18,7 @@ def widened(values: NDArray[Any]) -> Values:
 
 
 def relative_error(element: Element, precision: str, k: int) -> float:
-    """A bound, relative to abs(A) @ abs(B), that an adder which truncates also keeps."""
+    """The error bound, relative to abs(A) @ abs(B). It allows for adders that truncate."""
     epsilon = float(np.finfo(element.accumulator.dtype).eps)
     scheme = FLOAT32_ON_MATRIX_UNITS.get(precision)
     products = scheme.product_error if scheme and element.real == FLOAT32 else 0
