@@ -1,5 +1,6 @@
 """Time a loop over shapes that the process has not met, beside the same loop again and a peer's."""
 
+import gc
 import random
 import time
 from collections.abc import Callable
@@ -76,6 +77,7 @@ def loop(
     multiply: Callable[..., Any], operands: Operands, wait: Callable[[], Any]
 ) -> tuple[float, set[int]]:
     """The mean seconds of the calls that made no kernel object, and the positions of the others."""
+    gc.collect()  # Of what making the operands left; the collector stays on during the loop.
     make, building, seconds, position = cl.Kernel, set(), 0.0, 0
     cl.Kernel = lambda *x: building.add(position) or make(*x)  # type: ignore[misc,assignment,func-returns-value]
     try:

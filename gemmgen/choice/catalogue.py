@@ -3,9 +3,10 @@
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, lru_cache
+from itertools import product
 
 from gemmgen.choice.candidates import Candidate, Candidates, Choice
-from gemmgen.choice.cost import CostModel
+from gemmgen.choice.cost import CostModel, Features
 from gemmgen.choice.ranking import Ranking
 from gemmgen.choice.table import ChoiceTable
 from gemmgen.codegen import GENERATOR_VERSION
@@ -16,6 +17,7 @@ from gemmgen.device.record import Device
 from gemmgen.errors import DatabaseError, DatabaseWarning, DeviceError, ProfileError
 from gemmgen.problem.formats import TWINS, Element
 from gemmgen.problem.shapes import Kind, Problem
+from gemmgen.problem.strides import CACHE_LINE
 from gemmgen.store.files import PathSpec, files_to_read, named_file
 from gemmgen.store.reader import Contents, read
 from gemmgen.store.records import Winner
@@ -80,6 +82,8 @@ class Catalogue:
         return self.learned(family).tighten(self.device.limits)
 
     def _table(self, kind: Kind, family: str | None) -> ChoiceTable:
+        if (simpler := self._simpler(kind, family)) != kind:
+            return self.table(simpler, family)
         suitable = {name for name, x in FAMILIES.items() if x.suits(kind, self.device.limits)}
 
         def allowed(profile: Profile) -> bool:
@@ -102,6 +106,16 @@ class Catalogue:
             [Choice.of(x, "fallback") for x in plain],
             frozenset().union(*(x.by_shape for x in closer)),
         )
+
+    def _simpler(self, kind: Kind, family: str | None) -> Kind:
+        """Kinds whose alignments make no difference to the model share a table."""
+
+        def features(each: Kind) -> list[Features]:
+            return [self._model.features(x, each) for x in self.defaults(each, family)]
+
+        (a, b), own = kind.alignments, features(kind)
+        others = (kind._replace(alignments=x) for x in product((CACHE_LINE, a), (CACHE_LINE, b)))
+        return next(other for other in others if features(other) == own)
 
     def _stored_by_origin(self, element: Element) -> tuple[list[Candidates], list[Candidate]]:
         """The winners of each closer origin, current ones first; and those of the vendor."""

@@ -5,6 +5,7 @@ values that are not negative, where the two languages agree.
 """
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -24,7 +25,7 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Size, Size], Size
                 return 0
             if (name, other) in (("+", 0), ("*", 1)) or (name, right) in (("-", 0), ("//", 1)):
                 return self
-        return Expression(name, left, right)
+        return expression(name, left, right)
 
     return apply
 
@@ -52,10 +53,14 @@ class Expression:
         raise TypeError("a schedule cannot branch on a size; use select()")
 
 
+# Schedules have most of their expressions in common. Sharing them spares the garbage collector.
+expression = lru_cache(maxsize=2**15)(Expression)
+
+
 def select(condition: Size, if_true: Size, if_false: Size) -> Size:
     """Both alternatives are evaluated, so neither may divide by zero."""
     if isinstance(condition, Expression):
-        return Expression("select", condition, if_true, if_false)
+        return expression("select", condition, if_true, if_false)
     if isinstance(condition, np.ndarray):
         return np.where(condition, if_true, if_false)
     return if_true if condition else if_false

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from gemmgen.codegen.expressions import Expression, Size
+from gemmgen.codegen.expressions import Size, expression
 from gemmgen.problem.epilogue import Epilogue
 from gemmgen.problem.formats import Element
 from gemmgen.problem.geometry import TRANSPOSED_ORDER, Arrangement, dense_layouts, geometry_of
@@ -161,7 +161,7 @@ class CallForm(NamedTuple):
 
         def symbols(*new: str) -> tuple[Size, ...]:
             names.extend(new)
-            return tuple(map(Expression, new))
+            return tuple(map(expression, new))
 
         def matrix(name: str, order: str, aligned: bool, strides: tuple[Size, ...]) -> Matrix:
             rows, columns = 1 if order == "T" else strides[0], 1 if order == "N" else strides[1]

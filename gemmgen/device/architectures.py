@@ -7,7 +7,7 @@ from typing import Any
 
 KIB = 1024
 
-# The cost model's constants, which choice/cost.py explains and scripts/fit_costs.py fits. A name
+# The cost model's constants, which docs/choice.md explains and scripts/fit_costs.py fits. A name
 # with a dot belongs to one family. Only an H100 has been measured, so every GPU has its constants.
 _GPU_COSTS = {
     "seconds": 4e-12,
@@ -32,17 +32,17 @@ _GPU_COSTS = {
 # From an AMD EPYC with AVX-512.
 _CPU_COSTS = {
     "seconds": 8e-12,
-    "launch": 1_000_000,
-    "store": 20,
-    "byte": 5,
+    "launch": 805_000,
+    "store": 2,
+    "byte": 8,
     "cached_byte": 1,
-    "cache_bytes": 8192 * KIB,
-    "partial_sum": 32,
-    "packed_byte": 3,
-    "far_byte": 0.3,
+    "cache_bytes": 8680 * KIB,
+    "partial_sum": 280,
+    "packed_byte": 3.5,
+    "far_byte": 0.39,
     "doubt": 0.04,
     "layout_doublings": 1.5,
-    "packed.load": 0.5,
+    "packed.load": 0.084,
     **{"blocked.load": 10, "blocked.excess": 3},
 }
 
