@@ -1,6 +1,7 @@
 """A bounded cache whose look-up is as cheap as a dict's."""
 
 import threading
+from collections import OrderedDict
 from typing import Generic, TypeVar
 
 K = TypeVar("K")
@@ -12,10 +13,14 @@ class Recent(Generic[K, V]):
 
     def __init__(self, capacity: int) -> None:
         self._capacity = capacity
-        self._entries: dict[K, V] = {}
+        # A plain dict finds its oldest entry by scanning past all that have been deleted.
+        self._entries: OrderedDict[K, V] = OrderedDict()
         self._lock = threading.RLock()
         self.get = self._entries.get
-        self.clear = self._entries.clear
+
+    def clear(self) -> None:
+        with self._lock:
+            self._entries.clear()
 
     @property
     def full(self) -> bool:
@@ -23,8 +28,8 @@ class Recent(Generic[K, V]):
 
     def put(self, key: K, value: V) -> V:
         with self._lock:
-            self._entries.pop(key, None)
             self._entries[key] = value
+            self._entries.move_to_end(key)
             if len(self._entries) > self._capacity:
-                del self._entries[next(iter(self._entries))]
+                self._entries.popitem(last=False)
         return value

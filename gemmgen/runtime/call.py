@@ -57,7 +57,8 @@ class Call:
             return setup.with_result(operands, Strided.contiguous(setup.result, self.shape))[OUT]
         if recording.active:
             self._problem = self._problem or recording.problem_for(setup, operands, self.shape)
-            recording.note(self._problem)
+            for counts in recording.active:
+                counts[self._problem] += 1
         result = self.multiply(operands, scalars)
         return result if self.shape or out is not None or not setup.result_on_host else result[()]
 
@@ -121,8 +122,9 @@ class Call:
             layouts[OUT] = Strided.contiguous(setup.result, self.shape)
         if setup.all_on_device:
             return OnDevice(setup, layouts, allowance.workspace, self.known)
-        unreadable = [x for i, x in enumerate(operands) if x is not None and not layouts[i]]
-        if setup.may_work_in_place and not unreadable and not allowance.in_panels:
+        # Only the bias can be absent now; any other None is an array that kernels cannot read.
+        readable = layouts.count(None) == (operands[-1] is None)
+        if readable and setup.may_work_in_place and not allowance.in_panels:
             runner = InPlace(setup, layouts, allowance.workspace)
             if runner.fits:
                 return runner

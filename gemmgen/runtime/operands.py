@@ -1,5 +1,6 @@
 """The arrays that users pass: NumPy's, pyopencl's, and prepared weights."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -69,15 +70,10 @@ def shape_of(x: Any) -> Ints:
 
 def strided(x: Any) -> Any:
     """The array's Strided; None for a host array that a kernel cannot read where it lies."""
-    dtype, on_host, strides = x.dtype, isinstance(x, np.ndarray), []
-    size = dtype.itemsize
-    for stride in x.strides:
-        if stride % size:
-            break
-        strides.append(int(stride) // size)
-    else:
-        if dtype.isnative and (not on_host or x.flags.aligned):
-            return Strided(stored_element(dtype), shape_of(x), tuple(strides))
+    dtype, on_host = x.dtype, isinstance(x, np.ndarray)
+    size, strides = dtype.itemsize, x.strides if on_host else tuple(map(int, x.strides))
+    if dtype.isnative and math.gcd(size, *strides) == size and (not on_host or x.flags.aligned):
+        return Strided(stored_element(dtype), shape_of(x), tuple([i // size for i in strides]))
     if on_host:
         return None
     raise ShapeError("a device array's strides must be whole elements, in native byte order")

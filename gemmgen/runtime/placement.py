@@ -19,7 +19,7 @@ from gemmgen.runtime.prepared import buffer_of
 _Span = tuple[int, int, int, int]
 
 _HOST, _SHARED_VIRTUAL_MEMORY = -1, 0  # Stand-ins for an allocation: addresses are absolute there.
-_NOWHERE = -2, 0, 0, 0
+_NOWHERE = -2, 0, 0, 0  # A span that overlaps no other.
 # Inputs are READ_WRITE too, because Intel's runtime would copy a read-only buffer.
 _IN_PLACE = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
 # One type serves every size: ctypes keeps each array type that it has made.

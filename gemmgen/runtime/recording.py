@@ -13,7 +13,7 @@ from gemmgen.problem.strides import Strided
 from gemmgen.runtime.operands import OUT, Operands, strided
 from gemmgen.runtime.setup import Setup
 
-active: list[Counter[Problem]] = []
+active: list[Counter[Problem]] = []  # One count of products for each open recording.
 
 
 @contextmanager
@@ -28,11 +28,6 @@ def record(path: str | os.PathLike[str]) -> Iterator[None]:
     finally:
         active[:] = [each for each in active if each is not calls]
         write_problems(target, calls)
-
-
-def note(problem: Problem) -> None:
-    for calls in active:
-        calls[problem] += 1
 
 
 def problem_for(setup: Setup, operands: Operands, shape: tuple[int, ...]) -> Problem:
