@@ -1,16 +1,20 @@
 """Which stored winner answers."""
 
+import random
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from helpers import GPU, H100, described, store
 
+from gemmgen.choice import ranges
 from gemmgen.choice.catalogue import Catalogue
 from gemmgen.choice.cost import modelled_seconds
 from gemmgen.device.described import DESCRIBED
 from gemmgen.problem.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from gemmgen.problem.shapes import Problem, Shape
 from gemmgen.store import files
+from gemmgen.store.reader import read
 
 AMPERE = replace(GPU, nvidia_sm=75)
 CARD = described("Card 1", AMPERE)
@@ -33,9 +37,14 @@ def answer(device, db, shape="256"):
 
 def test_the_look_up_widens_step_by_step(db):
     assert answer(CARD, None)[0] == "default"
+    default = first(CARD, None, Problem(Shape.parse("256"))).profile
+    better = replace(default, tile_m=2 * default.tile_m, items_m=default.items_m // 2)
+    sibling = described("Card 3", replace(GPU, nvidia_sm=61))
+    store(db, sibling, str(better), seconds=1e-6)
+    store(db, sibling, "blocked:", "1024", seconds=1.0)
+    assert answer(CARD, db)[0] == "vendor"
     for pad, (origin, other) in enumerate(
         [
-            ("vendor", described("Card 3", replace(GPU, nvidia_sm=61))),
             ("architecture", described("Card 2", AMPERE)),
             ("other platform", described("Card 1", AMPERE, platform="Other")),
             ("device", CARD),
@@ -107,11 +116,12 @@ def test_dot_products_speak_only_for_their_own_layout(db, layout, origin):
 
 
 @pytest.mark.parametrize(
-    ("pack_b", "rows", "shape"), [(1, 32, "512x768x4096"), (0, 160, "200x4096x4096")]
+    ("pack_b", "rows", "rate", "shape"),
+    [(1, 32, 280e9, "512x768x4096"), (0, 160, 350e9, "200x4096x4096")],
 )
-def test_a_cpus_thin_winner_leaves_wide_products_alone(db, pack_b, rows, shape):
+def test_a_cpus_thin_winner_leaves_wide_products_alone(db, pack_b, rows, rate, shape):
     cpu = described("AMD EPYC", replace(GPU, kind="cpu", vector_width=16, compute_units=2))
-    store(db, cpu, f"packed:pack_b={pack_b},unroll_k=2", f"{rows}x4096x1024", rows * 2**23 / 480e9)
+    store(db, cpu, f"packed:pack_b={pack_b},unroll_k=2", f"{rows}x4096x1024", rows * 2**23 / rate)
     store(db, cpu, "packed:unroll_k=4", "1024", 2**31 / 500e9)
     assert first(cpu, db, Problem(Shape.parse(shape))).profile.unroll_k == 4
 
@@ -134,9 +144,9 @@ def test_unlike_devices_inherit_nothing(db):
 
 @pytest.mark.parametrize(
     ("plain", "split", "family"),
-    [(400e-6, 200e-6, "hopper"), (210e-6, 200e-6, "blocked"), (23e-6, 15e-6, "blocked")],
+    [(400e-6, 200e-6, "hopper"), (150e-6, 200e-6, "blocked")],
 )
-def test_split_operands_need_a_clear_lead(db, plain, split, family):
+def test_the_faster_family_answers_nearby_but_a_short_k_is_never_split(db, plain, split, family):
     card = described("Card 4", H100)
     store(db, card, "blocked:", shape="1024", seconds=plain)
     store(db, card, "hopper:stages=2,a_registers=1,raw=ab", shape="1024", seconds=split)
@@ -144,12 +154,33 @@ def test_split_operands_need_a_clear_lead(db, plain, split, family):
         assert first(card, db, Problem(Shape.parse(shape))).profile.family == expected
 
 
-@pytest.mark.parametrize(("seconds", "family"), [(20e-6, "mma"), (200e-6, "blocked")])
-def test_a_second_launch_counts_against_a_short_product(db, seconds, family):
-    card, problem = described("Card 4", H100), Problem(Shape(64, 64, 2048), FLOAT16)
-    for profile, share in (("blocked:items_m=32,items_n=32,split_k=4", 0.95), ("mma:", 1)):
-        store(db, card, profile, str(problem.shape), share * seconds, FLOAT16)
-    assert first(card, db, problem).profile.family == family
+def test_an_exact_winner_has_priority_inside_its_range(db):
+    store(db, CARD, "blocked:pad=2", "1000", seconds=1.0)
+    store(db, CARD, "blocked:pad=3", "1024", seconds=1e-3)
+    assert [answer(CARD, db, x)[1] for x in ("1001", "1000", "999")] == [3, 2, 3]
+
+
+def test_the_choice_does_not_depend_on_earlier_shapes():
+    rng, card, files = random.Random(0), nvidia(90, 132), [read(PACKAGED)]
+    problems = [Problem(Shape(*(rng.randint(200, 900) for _ in "mnk"))) for _ in range(200)]
+
+    def chosen(in_turn):
+        catalogue = Catalogue(card, files)
+        return {x: next(catalogue.choices(x)).profile for x in in_turn}
+
+    forwards = chosen(problems)
+    assert forwards == chosen(problems[::-1])
+    assert len(set(forwards.values())) > 3
+
+
+def test_every_shape_lies_in_the_range_that_stands_for_it():
+    for side in (*range(1, 300), 4097, 2**31 - 1):
+        cell, index = ranges.range_of(side, side + 1, side, side)
+        *sides, batch = ranges.points(cell)
+        m, n, k = (x.ravel()[index] for x in np.broadcast_arrays(*sides))
+        assert side <= m <= 1.125 * side < 1.125 * n and n <= 1.125 * (side + 1)
+        assert k <= side < 1.5 * k
+        assert side <= batch <= 1.25 * side
 
 
 def nvidia(sm, units):
@@ -191,7 +222,7 @@ def test_the_packaged_database_slows_no_other_architecture(first_choice, sm, uni
         (89, FLOAT32, "high", "mma", "default"),
         (120, FLOAT16, "full", "mma", "default"),
         (86, FLOAT64, "full", "blocked", "vendor"),
-        (80, FLOAT64, "full", "mma", "vendor"),
+        (80, FLOAT64, "full", "mma", "default"),
         (90, FLOAT16, "full", "hopper", "architecture"),
     ],
 )
