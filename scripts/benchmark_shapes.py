@@ -1,6 +1,7 @@
 """Time a loop over shapes that the process has not met, beside the same loop again and a peer's."""
 
 import gc
+import math
 import random
 import time
 from collections.abc import Callable
@@ -22,7 +23,7 @@ from gemmgen.store.files import PACKAGED
 from gemmgen.store.reader import read
 from gemmgen.store.writer import Writer
 
-COUNT = 2000
+COUNT, BATCHES = 2000, 5
 Operands = list[tuple[Any, Any, Any]]
 
 
@@ -33,34 +34,38 @@ def report(device: Device, most_side: int, more_winners: int, folder: Path) -> N
     memory = [np.ones(most_side**2, np.float32) for _ in range(3)]
     there = memory if on_cpu else [gemmgen.to_device(x, queue) for x in memory]
     unmet: dict[tuple[int, ...], None] = {}
-    while len(unmet) < 2 * COUNT:
+    while len(unmet) < BATCHES * COUNT:
         unmet[tuple(rng.randint(1, most_side) for _ in "mnk")] = None
-    warm_up, shapes = list(unmet)[:COUNT], list(unmet)[COUNT:]
+    batches = [list(unmet)[i : i + COUNT] for i in range(0, len(unmet), COUNT)]
 
     def multiply(a: Any, b: Any, out: Any) -> None:
         gemmgen.matmul(a, b, out, device=device if on_cpu else None, db=db)
 
-    _, building = loop(multiply, views(there, warm_up), queue.finish)
-    click.echo(f"{COUNT} other shapes first, of which {len(building)} built kernels")
-    operands = views(there, shapes)
-    new, building = loop(multiply, operands, queue.finish)
-    operands = [x for i, x in enumerate(operands) if i not in building]
-    again, _ = loop(multiply, operands, queue.finish)
-    click.echo(
-        f"{COUNT} new shapes, less {len(building)} that built kernels: {new * 1e6:.1f} µs each"
-    )
-    click.echo(f"The same loop again: {again * 1e6:.1f} µs each; new over again {new / again:.2f}x")
-    if on_cpu:
-        click.echo(f"NumPy: {loop(np.matmul, operands, lambda: None)[0] * 1e6:.1f} µs each")
-    elif peers.has_cublas():
-        import torch
+    peer = peers_loop(memory, on_cpu)
+    click.echo(f"µs a call, for {COUNT} new shapes a row. Calls that built kernels are left out.")
+    click.echo(f"{'built':>8}{'new':>8}{'again':>8}{'ratio':>8}{'peer':>8}")
+    for shapes in batches:
+        operands = views(there, shapes)
+        new, building = loop(multiply, operands, queue.finish)
+        operands = [x for i, x in enumerate(operands) if i not in building]
+        again, _ = loop(multiply, operands, queue.finish)
+        figures = new * 1e6, again * 1e6, new / again, peer(shapes) * 1e6
+        click.echo(f"{len(building):8}" + "".join(f"{x:8.2f}" for x in figures))
 
-        tensors = [torch.from_numpy(x).cuda() for x in memory]
-        for each in (warm_up, shapes):
-            theirs, _ = loop(
-                lambda a, b, c: torch.mm(a, b, out=c), views(tensors, each), torch.cuda.synchronize
-            )
-        click.echo(f"PyTorch, new shapes: {theirs * 1e6:.1f} µs each, {theirs / new:.2f}x ours")
+
+def peers_loop(memory: list[Any], on_cpu: bool) -> Callable[[Any], float]:
+    """The mean seconds of NumPy on a CPU, and of PyTorch on a GPU, for a list of shapes."""
+    if on_cpu:
+        return lambda shapes: loop(np.matmul, views(memory, shapes), lambda: None)[0]
+    if not peers.has_cublas():
+        return lambda _: math.nan
+    import torch
+
+    def multiply(a: Any, b: Any, out: Any) -> None:
+        torch.mm(a, b, out=out)
+
+    tensors = [torch.from_numpy(x).cuda() for x in memory]
+    return lambda shapes: loop(multiply, views(tensors, shapes), torch.cuda.synchronize)[0]
 
 
 def views(memory: list[Any], shapes: list[tuple[int, ...]]) -> Operands:

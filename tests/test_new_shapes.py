@@ -17,7 +17,7 @@ def test_shapes_of_one_range_share_a_ranking_and_a_schedule(monkeypatch):
 
     def check(m, n, k):
         a, b = (rng.integers(-4, 5, x).astype(np.float32) for x in ((m, k), (k, n)))
-        np.testing.assert_array_equal(gemmgen.matmul(a, b), a @ b)
+        np.testing.assert_array_equal(gemmgen.matmul(*map(gemmgen.to_device, (a, b))).get(), a @ b)
 
     check(143, 143, 65)
     monkeypatch.setattr(selector, "make_schedule", lambda *_: pytest.fail("scheduled again"))

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from functools import cache, lru_cache
 from typing import Any, NamedTuple, Protocol
 
 from gemmgen.choice.candidates import Choice
@@ -82,7 +83,9 @@ class Selector:
         else:
             self._table = catalogue.table(kind, family)
         self._plain_kind = kind._replace(precision="fma")
-        self._facts: dict[Profile, _Facts] = {}
+        facts = cache(lambda profile: _Facts(profile, catalogue, form))
+        # A choice hashes by its identity, which is quicker than a profile's fields.
+        self._facts_of = lru_cache(maxsize=1024)(lambda choice: facts(choice.unsplit))
         self._variants: dict[object, _Variant] = {}
 
     def select(self, geometry: Geometry, room: int) -> Selection:
@@ -157,12 +160,6 @@ class Selector:
                 if sized := variant.evaluate(*values):
                     yield variant, values, sized
                     break
-
-    def _facts_of(self, choice: Choice) -> _Facts:
-        profile = choice.unsplit
-        return self._facts.get(profile) or self._facts.setdefault(
-            profile, _Facts(profile, self._catalogue, self._form)
-        )
 
     def _build(self, variant: _Variant, builder: Builder) -> None:
         if variant.failure:
