@@ -23,6 +23,7 @@ Values = Any  # A number, or an array that broadcasts with the others.
 LEAST_K_IN_A_PART = 128
 _POWERS = powers_of_two(1, 512)
 SPLITS = np.array(sorted({*_POWERS, *(3 * x for x in _POWERS[:-2])}), float)
+_FAMILY_COSTS = ("excess", "load", "turn", "start")
 _MOST_RESIDENT_GROUPS = 32
 _FAR_COLUMNS = 1024  # Rows of B that are this long have half of the cost of rows far apart.
 
@@ -34,21 +35,20 @@ class Features(NamedTuple):
     block_n: Values
     k_step: Values
     step: Values  # The cost of one step of k for one block.
-    step_with_b: Values  # The same unless B is copied, which ends its straddling of cache lines.
-    far_step: Values
+    step_with_b: Values  # The same with B read as it lies, where its rows may straddle cache lines.
+    far_step: Values  # What a step costs more if it reads rows of B that lie far apart.
     store: Values  # Of one block's sums.
     k_in_registers: Values
     resident_groups: Values
-    turn: Values
-    start: Values
-    starved_turn: Values
+    turn: Values  # The wait in each turn of the main loop.
+    start: Values  # The wait before a block's first turn.
     handover: Values  # In ticks; negative if the last wave is not shared.
     most_parts: Values
     passes: Values  # The launches before and after the multiplying one, but for adding up parts.
     a_value: Values  # The cost of the passes over one value of A, and of packing it.
     b_value: Values
     value_bytes: Values
-    copy_m: Values
+    copy_m: Values  # B is copied from this many rows of A, and this many flops, on.
     copy_flops: Values
 
 
@@ -97,7 +97,6 @@ class CostModel:
             max(resident, 1),
             own["turn"],
             own["start"],
-            own["starved_turn"],
             handover_ticks(values, step * needs.k_step, costs) if needs.shares_last_wave else -1,
             needs.parts_added_up(limits),
             sum(map(bool, passes)) + scheme.guarded,
@@ -133,19 +132,15 @@ class CostModel:
         memory = operands * (
             costs["cached_byte"] + uncached * (costs["byte"] - costs["cached_byte"])
         )
-        starving = 0.0
         if np.any(x.turn):
             rounds = np.ceil(waves / x.resident_groups)
             waiting = rounds * (turns * x.turn + x.start)
             busy = np.sqrt(busy * busy + waiting * waiting)
-            # No other block brings the operand into the cache.
-            alone = (down == 1) | (across == 1)
-            starving = alone * uncached * rounds * (turns * x.starved_turn)
         if np.any(x.handover >= 0):
             whole = (np.asarray(each, np.int64) for each in (blocks, units, turns, x.handover))
             saved = 1 - share_last_wave(*whole).ticks / (TICKS * turns)
             busy = busy * (1 - ((x.handover >= 0) & (parts == 1)) * saved * per_block / arithmetic)
-        total = np.maximum(np.sqrt(busy * busy + memory * memory), starving)
+        total = np.sqrt(busy * busy + memory * memory)
 
         in_pass = split > x.most_parts
         in_kernel = costs["arrival"] + costs["store"] * parts * x.block_m * x.block_n
@@ -163,9 +158,6 @@ class CostModel:
         features = np.array([self.features(*key) for key in rows], float)[indices]
         sizes = np.array([(profile.split_k, *x.shape.sizes) for profile, x in runs], float)
         return self.seconds(Features(*features.T), *sizes.T)
-
-
-_FAMILY_COSTS = ("excess", "load", "turn", "start", "starved_turn")
 
 
 def modelled_seconds(profile: Profile, problem: Problem, limits: Limits) -> float:

@@ -23,9 +23,7 @@ _GPU_COSTS = {
     "handover": 320_000,
     "handed_sum": 9,
     "doubt": 0.04,
-    "layout_doublings": 1.5,
     **{"blocked.load": 2.2, "blocked.turn": 50_000, "blocked.start": 490_000},
-    "blocked.starved_turn": 250_000,
     **{"mma.load": 1.6, "mma.turn": 32_000, "mma.start": 390_000},
     **{"hopper.load": 1.3, "hopper.turn": 10_000, "hopper.start": 57_000},
 }
