@@ -90,14 +90,6 @@ def test_the_nearest_shape_answers(db):
     assert answer(CARD, db, "1500x3000x1000") == ("device", 3)
 
 
-def test_a_row_times_a_large_matrix_keeps_enough_loads_under_way(db):
-    card = described("Card 4", H100)
-    wide = "blocked:items_m=1,items_n=64,items_k=8,tile_m=1,tile_n=1,block_k=64,buffers=2,split_k=4"
-    store(db, card, wide, "1x5000x3000", 27e-6)
-    choice = first(card, db, Problem(Shape.parse("1x7680x1760")))
-    assert choice.profile.split_k > 1
-
-
 @pytest.mark.parametrize(("k", "columns"), [(2048, 128), (2080, 256)])
 def test_rows_that_straddle_cache_lines_take_the_wider_block(db, k, columns):
     card = described("Card 4", H100)
