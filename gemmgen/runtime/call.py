@@ -34,8 +34,7 @@ class Call:
     def __init__(self, setup: Setup, operands: Operands) -> None:
         a, b, out, bias = operands
         shape = result_shape(shape_of(a), shape_of(b), None if out is None else shape_of(out))
-        has_gaps = out is not None and not out.flags.forc
-        if has_gaps and Strided(setup.result, shape, out.strides).overlaps_itself:
+        if out is not None and Strided(setup.result, shape, out.strides).overlaps_itself:
             raise ShapeError("out has elements that share memory; pass an ordinary array")
         if bias is not None:
             require_bias_shape(bias, b)
