@@ -5,7 +5,6 @@ from pathlib import Path
 import click
 
 from gemmgen.cli.output import json_option, notice, print_json, print_table, speed, winner_json
-from gemmgen.cli.repeats import StrictGroup
 from gemmgen.cli.what import db_option
 from gemmgen.errors import DatabaseError
 from gemmgen.store import shipping
@@ -13,12 +12,7 @@ from gemmgen.store.files import file_to_write, files_to_read
 from gemmgen.store.reader import read
 
 
-@click.group(cls=StrictGroup)
-def db() -> None:
-    """Work with profile databases."""
-
-
-@db.command("list")
+@click.command("list")
 @db_option
 @json_option
 def list_winners(db: Path | None, as_json: bool) -> None:
@@ -47,7 +41,7 @@ def list_winners(db: Path | None, as_json: bool) -> None:
         notice("No winners are stored. `gemmgen tune` finds some.")
 
 
-@db.command()
+@click.command()
 @click.argument("sources", nargs=-1, required=True, type=click.Path(path_type=Path))
 @click.option(
     "--db", required=True, type=click.Path(dir_okay=False, path_type=Path), help="Merge into this."
@@ -58,11 +52,11 @@ def merge(sources: tuple[Path, ...], db: Path) -> None:
     notice(f"{db} now holds {len(read(db.absolute()).winners)} winners.")
 
 
-@db.command()
+@click.command("export")
 @click.argument("out", type=click.Path(dir_okay=False, path_type=Path))
 @click.option("--device", help="Only devices whose name or platform has this in it.")
 @db_option
-def export(out: Path, device: str | None, db: Path | None) -> None:
+def export_winners(out: Path, device: str | None, db: Path | None) -> None:
     """Write the winners alone to a small file, to ship with an app."""
     contents = shipping.sound_contents(file_to_write(db))
     if device:

@@ -1,32 +1,52 @@
 """The `gemmgen` command."""
 
 import warnings
+from collections import Counter
 from typing import Any
 
 import click
 
-from gemmgen.cli.database import db
+from gemmgen.cli.database import export_winners, list_winners, merge
 from gemmgen.cli.devices import devices
 from gemmgen.cli.exports import export, report
 from gemmgen.cli.measure import bench, verify
 from gemmgen.cli.output import notice
 from gemmgen.cli.profiles import check, emit
-from gemmgen.cli.repeats import StrictGroup
 from gemmgen.cli.tune import tune
 from gemmgen.device.identity import printable
 from gemmgen.errors import GemmgenError
 
 
-class _Commands(StrictGroup):
-    """Shows our errors and warnings as messages, without a traceback."""
+class _Commands(click.Group):
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        """Refuses a repeated option that takes one value. click would silently keep the last."""
+        name, command, rest = super().resolve_command(ctx, args)
+        if command and not ctx.resilient_parsing:
+            # This parse ignores other mistakes, so that the real parse reports them.
+            lenient = click.Context(command, ctx, name, resilient_parsing=True)
+            _, _, given = command.make_parser(lenient).parse_args(list(rest))
+            for option, count in Counter(given).items():
+                repeatable = (
+                    not isinstance(option, click.Option) or option.multiple or option.is_flag
+                )
+                if count > 1 and not repeatable:
+                    message = f"{option.opts[0]} takes one value, but was given {count} times"
+                    raise click.UsageError(message, lenient)
+        return name, command, rest
 
     def invoke(self, ctx: click.Context) -> Any:
+        """Shows our errors and warnings as messages, without a traceback."""
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_: notice(f"Warning: {message}")
             try:
                 return super().invoke(ctx)
             except GemmgenError as error:
                 raise click.ClickException(printable(str(error))) from None
+
+
+db = _Commands("db", [list_winners, merge, export_winners], help="Work with profile databases.")
 
 
 @click.group(
