@@ -1,5 +1,6 @@
-"""Tuning one target on an attached device: which candidates are tried, and for how long."""
+"""Tuning one target: which candidates are tried, and for how long."""
 
+from collections import Counter
 from concurrent.futures import ALL_COMPLETED, FIRST_COMPLETED, Future, wait
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from gemmgen.driver import disk_cache
 from gemmgen.driver.worker import Worker
 from gemmgen.errors import Cause, KernelError
 from gemmgen.families.blocked import Blocked
+from gemmgen.problem.formats import TWINS
 from gemmgen.store.records import PASSED, REFUSED, Trial
 from gemmgen.tuning.bench import Bench
 from gemmgen.tuning.budget import Budget
@@ -18,16 +20,21 @@ from gemmgen.tuning.comparison import FINALISTS, Comparison
 from gemmgen.tuning.learning import learn_local_bytes
 from gemmgen.tuning.progress import Outcome
 from gemmgen.tuning.search import Search
-from gemmgen.tuning.starting_profiles import starting_profiles
 from gemmgen.tuning.state import TuningState
 from gemmgen.tuning.targets import Target
 
+_EARLIER_LEADERS = 2
+_NEIGHBOURS = 4
+_FREQUENT_WINNERS = 20
 _BUILT_PROFILES_TIMED = 14
-_LEADERS_KEPT = 2  # For later targets to time.
-_FAILURES_TO_GIVE_UP = 8  # Before any success, on a family that another can replace.
+_LEADERS_KEPT = 2  # So many of a target's best profiles are timed on later targets too.
+_FAILURES_TO_GIVE_UP = 8  # After these and no success, a family that can be replaced is dropped.
+_UNMEASURED_PROPOSALS = 100
 
 
 class TargetSearch:
+    """For a device that is attached."""
+
     def __init__(self, state: TuningState, target: Target, share: Budget) -> None:
         self._state, self._target, self._share = state, target, share
         self._problem = problem = target.problem
@@ -39,8 +46,7 @@ class TargetSearch:
         history = state.writer.trials(device, problem, family)
         # A refusal or a lack of memory may not recur, so those profiles count as untried.
         tried = {x.profile: x.seconds for x in history if x.outcome not in (REFUSED, Cause.MEMORY)}
-        earlier = self._comparison.earlier_choices()
-        self._starting = starting_profiles(target, state.catalogue, earlier, tried)
+        self._starting = self._starting_profiles(tried)
         name = disk_cache.key_of(device.identity, device.driver, GENERATOR_VERSION, str(target))
         limits = state.catalogue.limits(family)
         self._search = Search(
@@ -71,6 +77,36 @@ class TargetSearch:
             comparison.store_winner()
             raise
         return None
+
+    def _starting_profiles(self, tried: dict[Profile, float | None]) -> list[tuple[Profile, str]]:
+        """The first candidates, with their trials' sources. Earlier commands have `tried` some."""
+        catalogue, problem, family = (
+            self._state.catalogue,
+            self._problem,
+            self._target.family.family,
+        )
+        defaults = catalogue.ranked_defaults(problem, family)
+        neighbours = dict.fromkeys(
+            x.profile for _, x in catalogue.ranked(problem, family) if x.database
+        )
+        guesses = [*list(neighbours)[:_NEIGHBOURS], *defaults]
+        if self._target.builds_for_others:
+            wins = Counter(
+                replace(x.profile, split_k=1)
+                for x in catalogue.own_winners()
+                if x.profile.family == family
+                and x.problem.element in (problem.element, TWINS.get(problem.element))
+            )
+            guesses += [profile for profile, _ in wins.most_common(_FREQUENT_WINNERS)]
+        # Times from different commands do not compare, so these are timed even if they were before.
+        leaders = sorted(filter(tried.get, tried), key=lambda x: tried[x] or 0)
+        always = [
+            *(x for x in self._comparison.earlier_choices() if x.family == family),
+            *leaders[:_EARLIER_LEADERS],
+            *defaults[:1],
+        ]
+        profiles = dict.fromkeys([*always, *(x for x in guesses if x not in tried)])
+        return [(x, "default" if x in defaults else "stored") for x in profiles]
 
     def _time_built_profiles(self) -> None:
         """Earlier targets' leaders need no build, so the likeliest of them are timed first."""
@@ -167,3 +203,30 @@ class TargetSearch:
     def _note_refusal(self, profile: Profile, reason: str) -> None:
         trial = Trial(profile, "search", REFUSED, detail=reason)
         self._state.writer.add_trial(self._state.device, self._problem, trial)
+
+
+def choose_unmeasured(state: TuningState, target: Target, share: Budget) -> Outcome | None:
+    """For an absent device, store the best profile by the cost model that passes verification.
+
+    An attached device verifies it. Its timings would say nothing, so none are taken.
+    """
+    problem, limits, pool = target.problem, state.device.limits, state.pool
+    search = Search(target.family, problem, limits)
+    for profile in state.catalogue.ranked_defaults(problem, target.family.family):
+        search.tell(profile, modelled_seconds(profile, problem, limits))
+    for _ in range(_UNMEASURED_PROPOSALS):
+        if share.left < pool.typical_build or not (proposal := search.propose()):
+            break
+        search.tell(proposal, modelled_seconds(proposal, problem, limits))
+    for tried, profile in enumerate(search.leaders, 1):
+        try:
+            pool.build(pool.workers[0], Bench.verify, profile, problem)
+        except KernelError as error:
+            state.add_trial(target, Trial(profile, "search", error.cause, detail=error.detail))
+            if state.budget.exhausted:
+                break
+        else:
+            state.add_trial(target, Trial(profile, "search", PASSED))
+            winner = state.put_winner(problem, profile)
+            return Outcome(winner, tried) if winner else None
+    return None
