@@ -93,7 +93,7 @@ def main(name: str | None, db: Path, dtypes: tuple[str, ...], count: int, seed: 
     click.echo(f"Built for {len(builds)} trials in {time.monotonic() - start:.0f} s")
     with closing(Writer(db.absolute())) as writer:
         for problem, profiles in work.items():
-            workload = Workload(session.queue, problem, device.limits.kind == "cpu")
+            workload = Workload(session, problem)
             for profile in profiles:
                 if selection := built(device.index, problem, profile):
                     seconds = measure(session, selection, workload)

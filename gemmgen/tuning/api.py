@@ -70,18 +70,13 @@ def resolve(
     elements = [float_element(each) for each in _listed(dtype)] or [FLOAT32]
     layouts = [str(each).strip().upper() for each in _listed(layout)]
     chosen = select(device, max(elements, key=lambda element: element.size), absent_too=True)
-    specs = None if shapes is None else _shape_list(shapes)
-
-    def entries() -> Iterable[tuple[Shape | Problem, str]]:
-        return (
-            default_shapes(chosen.limits) if specs is None else ((_shape(x), "NN") for x in specs)
-        )
-
+    given = [] if shapes is None else [(x, "NN") for x in _shape_list(shapes)]
+    entries = default_shapes(chosen.limits) if shapes is None else given
     problems: dict[Problem, None] = {}
     for problem in (
-        entry if isinstance(entry, Problem) else Problem(entry, element, each, precision)
+        spec if isinstance(spec, Problem) else Problem(_shape(spec), element, each, precision)
         for element in elements
-        for entry, usual in entries()
+        for spec, usual in entries
         for each in layouts or [usual]
     ):
         problems[problem] = None
@@ -106,8 +101,8 @@ def _shape_list(shapes: Any) -> list[Any]:
     return [shapes] if single else list(shapes)
 
 
-def _shape(spec: Any) -> Shape | Problem:
-    if isinstance(spec, Shape | Problem):
+def _shape(spec: Any) -> Shape:
+    if isinstance(spec, Shape):
         return spec
     if isinstance(spec, str | int | np.integer):
         return Shape.parse(str(spec))

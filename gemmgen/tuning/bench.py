@@ -68,8 +68,7 @@ class Bench:
         if self._workload is None or self._workload.problem != problem:
             self._workload = None  # Frees the old operands before the new ones are allocated.
             self._session.release_memory()
-            on_cpu = self._session.device.limits.kind == "cpu"
-            self._workload = Workload(self._session.queue, problem, on_cpu)
+            self._workload = Workload(self._session, problem)
         return self._workload
 
 
@@ -79,7 +78,7 @@ def time_matmul(
     """What `matmul` chooses for dense device arrays, and the seconds that it takes."""
     session = own_session(device)
     selection = select_dense(Catalogue.read(device, db), problem, gates_of(session), family)
-    workload = Workload(session.queue, problem, device.limits.kind == "cpu")
+    workload = Workload(session, problem)
     times = [measure(session, selection, workload) for _ in range(3)]
     return selection.choice, statistics.median(times)
 
@@ -109,5 +108,5 @@ def measure(
         repeats = repeats_for(seconds)
         count = min(_SAMPLES, math.ceil(_ENOUGH_SECONDS / seconds))
         samples = sorted(sample(call, wait, repeats) for _ in range(count))
-    # Disturbances only ever add time.
+    # Other work on the machine can only slow a sample, so the fastest two count.
     return statistics.mean(samples[:2])

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from gemmgen.errors import OptionError
 
 _MOST_SECONDS = 30 * 24 * 3600
-_OVERTIME_SECONDS = 7.0  # Only for finding a first winner, or for storing one.
+_OVERTIME_SECONDS = 7.0  # Time past the budget, only to find a first winner or to store one.
 
 
 class Budget:

@@ -24,7 +24,7 @@ _CLOSE = 1.25  # A finalist takes at most this many times as long as the leader.
 _CUTOFF = 1.5  # A candidate that takes this many times as long is launched only once.
 _LEAST_ROUNDS, _MOST_ROUNDS = 2, 5
 _MARGIN = 0.99  # A candidate must beat an earlier choice by more than noise.
-_OVERTIME_SECONDS = 2  # After this much overtime, only what a winner cannot do without is timed.
+_OVERTIME_SECONDS = 2  # This far past the budget, only the required earlier choices are timed.
 
 
 class Comparison:
@@ -58,7 +58,7 @@ class Comparison:
         return sum(x.family == self._family for x in self.failed)
 
     def earlier_choices(self) -> list[Profile]:
-        """Of two in one family that are as fast, the first in this list stays."""
+        """In order of preference: of two in one family that are as fast, the first wins."""
         return self._working(
             self._used_before(None), self._used_before(self._family), *self._stored
         )

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from gemmgen.arithmetic import floor_power_of_two, powers_of_two
+from gemmgen.arithmetic import ceil_div, floor_power_of_two, powers_of_two
 from gemmgen.device.architectures import KIB
 from gemmgen.driver.worker import Worker
 from gemmgen.errors import Cause, KernelError
@@ -17,11 +17,11 @@ _PROBLEM = Problem(Shape(64, 64, 64))
 
 
 def learn_work_items(state: TuningState) -> None:
-    """Costs a truthful driver one small kernel, so it is done before any candidate is built."""
+    """Runs before any candidate is built: if the reported limit is true, it takes one kernel."""
     limits, profiles = state.catalogue.limits(Blocked.family), {}
     sizes = limits.work_item_sizes
     for items in powers_of_two(1, min(limits.work_items, MOST_USEFUL_ITEMS, math.prod(sizes[:2]))):
-        across = max(floor_power_of_two(math.isqrt(items)), -(-items // sizes[1]))
+        across = max(floor_power_of_two(math.isqrt(items)), ceil_div(items, sizes[1]))
         across = min(across, floor_power_of_two(sizes[0]))
         profiles[items] = replace(_SMALLEST, items_n=across, items_m=items // across)
     if found := _largest_that_works(state, state.pool.workers[0], profiles):

@@ -9,7 +9,7 @@ from gemmgen.tuning.targets import Target
 class Outcome(NamedTuple):
     winner: Winner
     trials: int
-    before: float | None = None  # The seconds that `baseline`'s earlier choice took beside it.
+    before: float | None = None  # The seconds of what `baseline` ran before, timed in this run.
     baseline: str = "matmul"  # The call that now uses the winner.
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pyopencl as cl
 
 from gemmgen.driver.errors import failing_as
+from gemmgen.driver.session import Session
 from gemmgen.errors import Cause, KernelError
 from gemmgen.problem.geometry import dense_layouts
 from gemmgen.problem.shapes import Problem
@@ -17,43 +18,43 @@ _SPOT_ROWS, _SPOT_COLUMNS = 6, 24
 
 
 class Workload:
-    def __init__(self, queue: cl.CommandQueue, problem: Problem, on_cpu: bool) -> None:
+    def __init__(self, session: Session, problem: Problem) -> None:
         self.problem = problem
         # A CPU works on NumPy's arrays in place, and those start part-way into a cache line.
-        margin = _NUMPY_ALIGNMENT * on_cpu
+        margin = _NUMPY_ALIGNMENT * (session.device.limits.kind == "cpu")
         self.offset = margin // problem.element.size
-        self._queue = queue
-        self._a, self._b, self._c = dense_layouts(problem)
+        self._queue = session.queue
+        a_layout, b_layout, c_layout = dense_layouts(problem)
         rng = np.random.default_rng(0)
-        self._values = rng.standard_normal((2, _PERIOD), np.float32).astype(problem.element.dtype)
+        values = rng.standard_normal((2, _PERIOD), np.float32).astype(problem.element.dtype)
         with failing_as(Cause.MEMORY):
             a, b, c = (
-                cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, margin + size)
+                cl.Buffer(session.context, cl.mem_flags.READ_WRITE, margin + size)
                 for size in problem.operand_bytes
             )
-            self._fill(a, self._values[0])
-            self._fill(b, self._values[1])
+            self._fill(a, values[0])
+            self._fill(b, values[1])
         self.buffers = a, b, c, None, None
         shape = problem.shape
-        self._batch = shape.batch - 1
-        self._rows = np.unique(np.linspace(0, shape.m - 1, _SPOT_ROWS).astype(np.int64))
+        rows = np.unique(np.linspace(0, shape.m - 1, _SPOT_ROWS).astype(np.int64))
         self._columns = np.unique(np.linspace(0, shape.n - 1, _SPOT_COLUMNS).astype(np.int64))
-        left = self._lines(self._a, self._values[0], self._rows)
-        right = self._lines(self._b.transposed, self._values[1], self._columns).T
+        self._row_offsets = [int(x) * problem.element.size for x in self._starts(c_layout, rows)]
+        left = self._lines(a_layout, values[0], rows)
+        right = self._lines(b_layout.transposed, values[1], self._columns).T
         self._expected, self._magnitude = left @ right, np.abs(left) @ np.abs(right)
 
     def poison(self) -> None:
         """Fill the rows that `check` reads with NaNs, to catch a kernel that writes nothing."""
         nans = np.full(self.problem.shape.n * self.problem.element.size, 0xFF, np.uint8)
         with failing_as(Cause.LAUNCH):
-            for offset in self._row_offsets():
+            for offset in self._row_offsets:
                 cl.enqueue_copy(self._queue, self.buffers[2], nans, dst_offset=offset)
 
     def check(self, precision: str) -> None:
         problem = self.problem
-        rows = np.empty((len(self._rows), problem.shape.n), problem.element.dtype)
+        rows = np.empty((len(self._row_offsets), problem.shape.n), problem.element.dtype)
         with failing_as(Cause.LAUNCH):
-            for row, offset in zip(rows, self._row_offsets(), strict=True):
+            for row, offset in zip(rows, self._row_offsets, strict=True):
                 cl.enqueue_copy(self._queue, row.view(np.uint8), self.buffers[2], src_offset=offset)
         slack = self._magnitude * reference.relative_error(
             problem.element, precision, problem.shape.k
@@ -61,16 +62,14 @@ class Workload:
         if reference.mismatches(rows[:, self._columns], self._expected, slack).any():
             raise KernelError(Cause.WRONG, f"the result is wrong at {problem.shape}")
 
-    def _row_offsets(self) -> list[int]:
-        batch_stride, row_stride, _ = self._c.strides
-        size = self.problem.element.size
-        first = self.offset + self._batch * batch_stride
-        return [(first + int(row) * row_stride) * size for row in self._rows]
+    def _starts(self, matrix: Strided, rows: np.ndarray) -> np.ndarray:
+        """Where these rows of the batch's last matrix start, in elements."""
+        batch_stride, row_stride, _ = matrix.strides
+        return self.offset + (self.problem.shape.batch - 1) * batch_stride + rows * row_stride
 
     def _lines(self, matrix: Strided, values: np.ndarray, rows: np.ndarray) -> reference.Values:
-        batch_stride, row_stride, k_stride = matrix.strides
-        starts = self.offset + self._batch * batch_stride + rows[:, None] * row_stride
-        where = starts + np.arange(self.problem.shape.k) * k_stride
+        along_k = np.arange(self.problem.shape.k) * matrix.strides[-1]
+        where = self._starts(matrix, rows)[:, None] + along_k
         lines: reference.Values = reference.widened(values)[where % _PERIOD]
         return lines
 
