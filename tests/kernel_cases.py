@@ -14,7 +14,7 @@ from gemmgen.codegen.profile import FAMILIES
 from gemmgen.codegen.rules import refusals, require_valid
 from gemmgen.codegen.scheduling import PASS_ITEMS, Parts, Recipe, make_schedule
 from gemmgen.device import discovery
-from gemmgen.device.described import DESCRIBED
+from gemmgen.device.record import DESCRIBED
 from gemmgen.driver.programs import Programs
 from gemmgen.driver.session import own_session
 from gemmgen.errors import Cause, KernelError

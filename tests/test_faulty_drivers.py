@@ -13,7 +13,7 @@ from helpers import MULTIPLY, command, described, python, store, work_items
 
 from gemmgen import Profile
 from gemmgen.choice.catalogue import Catalogue
-from gemmgen.device.described import DESCRIBED
+from gemmgen.device.record import DESCRIBED
 from gemmgen.problem.shapes import Problem, Shape
 from gemmgen.store.reader import read
 

@@ -10,7 +10,7 @@ from helpers import GPU, H100, described, store
 from gemmgen.choice import ranges
 from gemmgen.choice.catalogue import Catalogue
 from gemmgen.choice.cost import modelled_seconds
-from gemmgen.device.described import DESCRIBED
+from gemmgen.device.record import DESCRIBED
 from gemmgen.problem.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64
 from gemmgen.problem.shapes import Problem, Shape
 from gemmgen.store import files

@@ -9,7 +9,7 @@ from helpers import GPU, cli, work_items
 
 from gemmgen import Profile
 from gemmgen.codegen.rules import refusals
-from gemmgen.device.described import DESCRIBED
+from gemmgen.device.record import DESCRIBED
 from gemmgen.errors import ProfileError
 from gemmgen.problem.formats import FLOAT16, FLOAT32, FLOAT64
 from gemmgen.problem.shapes import Problem, Shape

@@ -34,7 +34,7 @@ WRITERS = """
 import os, sys
 from pathlib import Path
 from gemmgen import Profile
-from gemmgen.device.described import DESCRIBED
+from gemmgen.device.record import DESCRIBED
 from gemmgen.problem.shapes import Problem, Shape
 from gemmgen.store.records import Trial
 from gemmgen.store.writer import Writer
@@ -227,7 +227,7 @@ def test_a_full_disk_loses_no_committed_row(db):
         import resource, sys
         from pathlib import Path
         from gemmgen import GemmgenError, Profile
-        from gemmgen.device.described import DESCRIBED
+        from gemmgen.device.record import DESCRIBED
         from gemmgen.problem.shapes import Problem, Shape
         from gemmgen.store.records import Trial
         from gemmgen.store.writer import Writer

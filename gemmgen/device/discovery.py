@@ -3,6 +3,7 @@
 import os
 import re
 import threading
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -65,16 +66,11 @@ def _handles() -> dict[Device, cl.Device]:
 
 
 def _enumerate() -> list[cl.Device]:
-    try:
-        platforms = cl.get_platforms()
-    except cl.Error:
-        return []
     found: list[cl.Device] = []
-    for platform in platforms:
-        try:
-            found += [device for device in platform.get_devices() if device not in found]
-        except cl.Error:
-            continue  # One broken driver must not hide the others.
+    with suppress(cl.Error):  # The loader reports an error if no driver is installed.
+        for platform in cl.get_platforms():
+            with suppress(cl.Error):  # One broken driver must not hide the others.
+                found += [device for device in platform.get_devices() if device not in found]
     return found
 
 

@@ -5,10 +5,9 @@ from collections.abc import Iterable
 
 import pyopencl as cl
 
-from gemmgen.device.described import DESCRIBED
 from gemmgen.device.discovery import devices, record_of
 from gemmgen.device.drivers import how_to_get_a_driver
-from gemmgen.device.record import Device
+from gemmgen.device.record import DESCRIBED, Device
 from gemmgen.errors import DeviceError
 from gemmgen.problem.formats import FLOAT32, FLOAT64, Element
 
