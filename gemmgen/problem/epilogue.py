@@ -16,10 +16,6 @@ class Term(NamedTuple):
     preloaded: bool = False  # A kernel may load the vector's values early, and pass them in.
     exact: bool = True  # The term rounds nothing when it is given small whole numbers.
 
-    @property
-    def takes_vector(self) -> bool:
-        return self.takes in ("row", "column")
-
 
 def _relu(values: Any, _: None) -> Any:
     return np.maximum(values, 0)
@@ -62,7 +58,7 @@ class Epilogue(NamedTuple):
 
     @property
     def vectors(self) -> tuple[Term, ...]:
-        return tuple(term for term in self.terms if term.takes_vector)
+        return tuple(term for term in self.terms if term.takes in ("row", "column"))
 
     @property
     def scalars(self) -> tuple[Term, ...]:

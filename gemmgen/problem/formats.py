@@ -80,6 +80,7 @@ UINT64 = Element("uint64", 8, "ulong")
 TWINS = {FLOAT16: BFLOAT16, BFLOAT16: FLOAT16}
 COMPLEX = (COMPLEX64, COMPLEX128)
 FLOATS = (FLOAT16, BFLOAT16, FLOAT32, FLOAT64, *COMPLEX)
+_FLOAT_NAMES = ", ".join(element.name for element in FLOATS)
 # Integers are never multiplied, but are converted when the other operand is floating.
 _INTEGERS = (
     Element("bool", 1, "uchar"),
@@ -116,7 +117,7 @@ def float_element(spelling: DTypeLike) -> Element:
     try:
         dtype = np.dtype(spelling)
     except (TypeError, ValueError, SyntaxError):
-        raise DtypeError(f"unknown dtype {spelling!r}; choose from {_float_names()}") from None
+        raise DtypeError(f"unknown dtype {spelling!r}; choose from {_FLOAT_NAMES}") from None
     if _BY_NAME.get(dtype.name) not in FLOATS:
         raise _unsupported(dtype)
     return _BY_NAME[dtype.name]
@@ -140,20 +141,13 @@ def promote(first: np.dtype[Any], second: np.dtype[Any]) -> Element:
     try:
         return float_element(np.promote_types(first, second))
     except np.exceptions.DTypePromotionError:
-        # NumPy has no rule for bfloat16 with float16 or a wide integer.
-        return float_element(np.result_type(np.float32, _widened(first), _widened(second)))
-
-
-def _widened(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    return FLOAT32.dtype if dtype == BFLOAT16.dtype else dtype
-
-
-def _float_names() -> str:
-    return ", ".join(element.name for element in FLOATS)
+        # NumPy has no rule for bfloat16 with float16 or a wide integer, so float32 stands in.
+        others = [dtype for dtype in (first, second) if dtype != BFLOAT16.dtype]
+        return float_element(np.result_type(np.float32, *others))
 
 
 def _unsupported(dtype: np.dtype[Any]) -> DtypeError:
     return DtypeError(
-        f"gemmgen multiplies {_float_names()}, not {dtype}; "
+        f"gemmgen multiplies {_FLOAT_NAMES}, not {dtype}; "
         "cast first, for example with a.astype(numpy.float32)"
     )

@@ -149,7 +149,8 @@ def _rows(
     try:
         for raw in reader:
             cells = [*map(str.strip, raw), *[""] * (width - len(raw))]
-            if (cells[m] or cells[n] or cells[k]) and not _is_comment(raw):
+            # A comment needs the space, because #DIV/0! and #N/A are a spreadsheet's errors.
+            if (cells[m] or cells[n] or cells[k]) and not raw[0].startswith("# "):
                 if any(cells[width:]):
                     raise csv.Error("there are more values than the header has columns")
                 yield start + 1 + reader.line_num, cells
@@ -182,11 +183,6 @@ def _batch_columns(where: str, header: list[str], sample: list[Row]) -> list[int
     if {header[at] for at in numeric} == {"a", "b"}:
         raise ShapeError(f"{where}: beside A, B may or may not be the batch; rename it")
     return [at for at in numeric if header[at] == "b"]
-
-
-def _is_comment(cells: list[str]) -> bool:
-    # A comment needs the space, because #DIV/0! and #N/A are a spreadsheet's errors.
-    return cells[0].startswith("# ")
 
 
 def _problems(

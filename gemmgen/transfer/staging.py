@@ -23,13 +23,6 @@ class Slot:
     last_use: cl.Event | None = None
     download: Future[None] | None = None
 
-    def await_idle(self) -> None:
-        if self.download:
-            wait([self.download])
-        if self.last_use:
-            self.last_use.wait()
-        self.last_use = self.download = None
-
 
 class Staging:
     """Has two slots for each operand, so that one is filled while kernels read the other."""
@@ -49,11 +42,14 @@ class Staging:
             return self._slots[operand, turn], True
         key = operand, 1 - turn
         slot = self._slots.pop(key, None)
-        if slot and (slot.last_use or slot.download):
-            slot.await_idle()
+        if slot and slot.download:
+            wait([slot.download])
+        if slot and slot.last_use:
+            slot.last_use.wait()
         if not slot or slot.size < size:
-            slot, size = None, max(size, 16)  # Freed before its successor is allocated.
+            slot, size = None, max(size, 16)  # Frees the old buffer before the new is allocated.
             slot = Slot(cl.Buffer(self._context, cl.mem_flags.READ_WRITE, size), size)
+        slot.last_use = slot.download = None
         self._slots[key], self._resident[operand] = slot, (panel, key[1])
         return slot, False
 
