@@ -130,7 +130,7 @@ class TestEachLine:
         check()
         for binary in tmp_path.glob("0/*.bin"):
             shutil.copy(binary, tmp_path / "binaries")
-        with_state = "gates|verdicts|programs|disk_cache"
+        with_state = "gates|programs|disk_cache"
         at_each_line(
             before, lambda: gemmgen.matmul(*arrays, alpha=5, profile=SPLIT), check, 1, with_state
         )

@@ -12,8 +12,7 @@ from gemmgen.store.files import file_to_write
 from gemmgen.store.records import Trial
 from gemmgen.tuning.api import DEFAULT_BUDGET, each_device
 from gemmgen.tuning.budget import Budget
-from gemmgen.tuning.progress import Outcome, Progress
-from gemmgen.tuning.targets import Target
+from gemmgen.tuning.targets import Outcome, Progress, Target
 
 _INTERRUPTED = 130
 

@@ -15,8 +15,7 @@ from gemmgen.problem.shapes import Problem, Shape
 from gemmgen.store.files import PathSpec, file_to_write
 from gemmgen.store.records import Winner
 from gemmgen.tuning.budget import Budget
-from gemmgen.tuning.progress import Progress
-from gemmgen.tuning.targets import default_shapes
+from gemmgen.tuning.targets import Progress, default_shapes
 
 ShapeSpec = Shape | Problem | str | int | Sequence[int]
 

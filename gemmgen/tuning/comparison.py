@@ -15,9 +15,8 @@ from gemmgen.errors import Cause, KernelError
 from gemmgen.store.records import Winner
 from gemmgen.tuning.bench import Bench
 from gemmgen.tuning.budget import Budget
-from gemmgen.tuning.progress import Outcome
 from gemmgen.tuning.state import TuningState
-from gemmgen.tuning.targets import Target
+from gemmgen.tuning.targets import Outcome, Target
 
 FINALISTS = 4
 _CLOSE = 1.25  # A finalist takes at most this many times as long as the leader.

@@ -12,9 +12,8 @@ from gemmgen.problem.shapes import Problem
 from gemmgen.store.records import Trial, Winner
 from gemmgen.store.writer import Writer
 from gemmgen.tuning.budget import Budget
-from gemmgen.tuning.progress import Progress
 from gemmgen.tuning.search import Storage
-from gemmgen.tuning.targets import Target
+from gemmgen.tuning.targets import Progress, Target
 from gemmgen.tuning.worker_pool import WorkerPool
 
 

@@ -18,10 +18,9 @@ from gemmgen.tuning.bench import Bench
 from gemmgen.tuning.budget import Budget
 from gemmgen.tuning.comparison import FINALISTS, Comparison
 from gemmgen.tuning.learning import learn_local_bytes
-from gemmgen.tuning.progress import Outcome
 from gemmgen.tuning.search import Search
 from gemmgen.tuning.state import TuningState
-from gemmgen.tuning.targets import Target
+from gemmgen.tuning.targets import Outcome, Target
 
 _EARLIER_LEADERS = 2
 _NEIGHBOURS = 4

@@ -1,9 +1,10 @@
-"""Targets: the pairs of a problem and a family that are tuned, each by one search."""
+"""Targets, the pairs of a problem and a family that are tuned, and what is reported of each."""
 
 import math
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from gemmgen.choice.catalogue import Catalogue
 from gemmgen.codegen.gemm import CallForm
@@ -14,6 +15,7 @@ from gemmgen.device.selection import supports
 from gemmgen.errors import DeviceError
 from gemmgen.problem.geometry import as_looked_up
 from gemmgen.problem.shapes import Problem, Shape, require_choice
+from gemmgen.store.records import Trial, Winner
 
 _THIN = 256
 _MAY_WIN = 1.25  # A family whose best default is modelled as this much slower is not tuned.
@@ -40,6 +42,23 @@ class Target:
 
     def __str__(self) -> str:
         return f"{self.problem} {self.family.family}"
+
+
+class Outcome(NamedTuple):
+    winner: Winner
+    trials: int
+    before: float | None = None  # The seconds of what `baseline` ran before, timed in this run.
+    baseline: str = "matmul"  # The call that now uses the winner.
+
+
+class Progress:
+    """Ignores everything; the command line overrides it."""
+
+    def notice(self, message: str) -> None: ...
+
+    def started(self, target: Target) -> None: ...
+
+    def tried(self, target: Target, trial: Trial) -> None: ...
 
 
 def default_shapes(limits: Limits) -> list[tuple[Shape, str]]:

@@ -15,11 +15,10 @@ from gemmgen.runtime.api import forget_calls
 from gemmgen.store.writer import Writer
 from gemmgen.tuning.budget import Budget
 from gemmgen.tuning.learning import learn_work_items
-from gemmgen.tuning.progress import Outcome, Progress
 from gemmgen.tuning.search import open_storage
 from gemmgen.tuning.state import TuningState
 from gemmgen.tuning.target_search import TargetSearch, choose_unmeasured
-from gemmgen.tuning.targets import Target, targets_for
+from gemmgen.tuning.targets import Outcome, Progress, Target, targets_for
 from gemmgen.tuning.worker_pool import WorkerPool, worker_count
 
 

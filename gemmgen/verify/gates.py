@@ -1,10 +1,13 @@
 """Checking each schedule's kernels once on a driver, and remembering the verdict."""
 
+import json
 import sys
 import threading
+import time
 import warnings
 from collections.abc import Callable
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from functools import partial
 from weakref import WeakKeyDictionary
 
@@ -21,7 +24,6 @@ from gemmgen.driver.programs import Programs
 from gemmgen.driver.session import Session, own_session
 from gemmgen.driver.worker import Worker
 from gemmgen.errors import Cause, DeviceError, KernelError, KernelWarning
-from gemmgen.verify.verdicts import Verdict
 from gemmgen.verify.verification import verify
 
 Check = Callable[[cl.CommandQueue, Programs], None]
@@ -30,6 +32,31 @@ _PASS_ITEMS = (PASS_ITEMS, 32, 1)
 # Once more processes than this have ended during a check, a worker repeats the check.
 _UNFINISHED_FORGIVEN = 1
 _WORKER_SECONDS = 60
+# A stored failure expires: its cause may be temporary, such as a full disk or an overheated card.
+_FAILURE_SECONDS = 7 * 24 * 3600
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What checks of a kernel have shown, kept in the disk cache."""
+
+    passed: bool = False
+    failure: KernelError | None = None
+    unfinished: int = 0  # How many processes ended during the check, for whatever reason.
+
+    @classmethod
+    def load(cls, key: str) -> "Verdict":
+        stored = disk_cache.load(f"{key}.check")
+        if not stored:
+            return cls()
+        passed, failure, unfinished, written = json.loads(stored)
+        if not failure or abs(time.time() - written) > _FAILURE_SECONDS:
+            return cls(passed, None, unfinished)
+        return cls(passed, KernelError(Cause(failure[0]), *failure[1:]), unfinished)
+
+    def save(self, key: str) -> None:
+        fields = self.passed, self.failure and self.failure.args, self.unfinished, time.time()
+        disk_cache.save(f"{key}.check", json.dumps(fields).encode())
 
 
 class Gates:
@@ -106,7 +133,7 @@ class Gates:
                 self._unconfirmed[key] = failure
                 return failure
             self.remember(schedule)
-        # The toolchain works, so the earlier failures were the kernels' own.
+        # A pass shows that the compiler works, so earlier failures were their kernels' own.
         while self._unconfirmed:
             failed_key, failure = self._unconfirmed.popitem()
             Verdict(failure=failure).save(failed_key)

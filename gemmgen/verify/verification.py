@@ -1,4 +1,4 @@
-"""The second and third gates: does a schedule build, launch and give NumPy's answer?"""
+"""The gates after the rules: does a schedule build, launch and give NumPy's answer?"""
 
 import numpy as np
 import pyopencl as cl
