@@ -48,6 +48,26 @@ def test_db_list_shows_names_as_text(db):
     assert "float32 256x256x256 NN  33.6" in output
 
 
+def test_a_tilde_in_db_is_the_home_folder(db, tmp_path, monkeypatch):
+    """A shell leaves the tilde in --db=~/x.db as it is."""
+    store(db, described("Card"), "blocked:pad=2", seconds=0.001)
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    assert cli("db", "merge", db, "--db=~/merged.db").exit_code == 0
+    assert (tmp_path / "merged.db").is_file()
+    assert "blocked" in cli("db", "list", "--db=~/merged.db").stdout
+    assert cli("export", "sources", "--device", "Card", "--db=~/merged.db").exit_code == 0
+
+
+def test_verify_finds_the_winner_of_a_complex_product(db):
+    """A complex 128x128x256 is tuned and stored as a real 256x256x256."""
+    store(db, gemmgen.devices()[0], "blocked:pad=2", seconds=0.001)
+    options = "--device", "0", "--db", db, "--dtype", "c64", "--json"
+    assert len(json.loads(cli("verify", *options, "--shape", "128x128x256").stdout)) == 1
+    assert json.loads(cli("verify", *options, "--shape", "256").stdout) == []
+
+
 @pytest.mark.parametrize(
     "text", ["512x256x128", "512,256,128", " 512 X 256 x 128 ", "1:512*256*128"]
 )

@@ -18,7 +18,7 @@ from gemmgen.store.reader import read
 def list_winners(db: Path | None, as_json: bool) -> None:
     """List the winners in one database, or in all that matmul reads."""
     winners, faults = {}, []
-    for path in [db.absolute()] if db else files_to_read(None):
+    for path in files_to_read(db)[:1] if db else files_to_read(None):
         try:
             contents = read(path)
         except DatabaseError as error:
@@ -48,8 +48,8 @@ def list_winners(db: Path | None, as_json: bool) -> None:
 )
 def merge(sources: tuple[Path, ...], db: Path) -> None:
     """Add other databases' winners, limits and trials to one."""
-    shipping.merge([source.absolute() for source in sources], db.absolute())
-    notice(f"{db} now holds {len(read(db.absolute()).winners)} winners.")
+    shipping.merge([source.absolute() for source in sources], file_to_write(db))
+    notice(f"{db} now holds {len(read(file_to_write(db)).winners)} winners.")
 
 
 @click.command("export")

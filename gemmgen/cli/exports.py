@@ -29,7 +29,7 @@ ELEMENTS = (FLOAT32, FLOAT64)
 def export(folder: Path, what: What) -> None:
     """Write a device's portable kernels as C sources, for apps without Python."""
     _require_exportable(what)
-    paths = [what.db.absolute()] if what.db else files_to_read(None)
+    paths = files_to_read(what.db)[:1] if what.db else files_to_read(None)
     files = [shipping.sound_contents(path) for path in paths]
     device = _stored_device(files, what)
     found = {

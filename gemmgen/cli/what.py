@@ -65,15 +65,17 @@ class What:
 
     @functools.cached_property
     def stored_shapes(self) -> set[Shape]:
-        """The shapes asked for, as winners hold them: a single column is tuned as a single row."""
-        shapes = {Shape.parse(text) for text in self.shapes}
+        """The shapes asked for, as winners hold them: real, and a single column as a single row."""
+        elements = self.elements or [FLOAT32]
+        asked = [Problem(Shape.parse(text), x) for text in self.shapes for x in elements]
         if self.shapes_file:
-            shapes |= {x.shape for x in read_problems(self.shapes_file, [FLOAT32], ["NN"], "full")}
-        return shapes | {as_looked_up(Problem(x)).shape for x in shapes if x.n == 1}
+            asked += read_problems(self.shapes_file, elements, ["NN"], "full")
+        as_rows = {as_looked_up(x).shape for x in asked if x.shape.n == 1}
+        return as_rows | {x.real.shape for x in asked}
 
     def among(self, winners: list[Winner]) -> list[Winner]:
         """The winners that the options select. An option that is not given selects all."""
-        shapes, elements = self.stored_shapes, self.elements
+        shapes, elements = self.stored_shapes, [x.real for x in self.elements]
         return [
             winner
             for winner in winners
