@@ -2,6 +2,7 @@
 
 import numpy as np
 import pyopencl as cl
+from numpy.typing import NDArray
 
 from gemmgen.driver.errors import failing_as
 from gemmgen.driver.session import Session
@@ -62,10 +63,11 @@ class Workload:
         if reference.mismatches(rows[:, self._columns], self._expected, slack).any():
             raise KernelError(Cause.WRONG, f"the result is wrong at {problem.shape}")
 
-    def _starts(self, matrix: Strided, rows: np.ndarray) -> np.ndarray:
+    def _starts(self, matrix: Strided, rows: NDArray[np.int64]) -> NDArray[np.int64]:
         """Where these rows of the batch's last matrix start, in elements."""
         batch_stride, row_stride, _ = matrix.strides
-        return self.offset + (self.problem.shape.batch - 1) * batch_stride + rows * row_stride
+        first = self.offset + (self.problem.shape.batch - 1) * batch_stride
+        return first + rows * row_stride
 
     def _lines(self, matrix: Strided, values: np.ndarray, rows: np.ndarray) -> reference.Values:
         along_k = np.arange(self.problem.shape.k) * matrix.strides[-1]
