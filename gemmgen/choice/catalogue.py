@@ -95,10 +95,7 @@ class Catalogue:
         # chips only add to the first guesses.
         guesses = [x for x in borrowed if family or x.choice.unsplit.family in suitable]
         guesses += [Candidate(Choice.of(x, "default")) for x in self.defaults(kind, family)]
-        groups = [
-            *closer,
-            *([Candidates(guesses, self._model, own_clock=False)] if guesses else []),
-        ]
+        groups = [*closer, Candidates(guesses, self._model, own_clock=False)] if guesses else closer
         plain = (x for each in FAMILIES.values() for x in each.last_resorts() if allowed(x))
         return ChoiceTable(
             kind.element,
@@ -128,9 +125,8 @@ class Catalogue:
                     key = _ORIGINS.index(origin), winner.generator != GENERATOR_VERSION
                     group = borrowed if origin == "vendor" else groups.setdefault(key, [])
                     group.append(Candidate(Choice.of(winner.profile, origin, file.path), winner))
-        return [
-            Candidates(groups[x], self._model, own_clock=True) for x in sorted(groups)
-        ], borrowed
+        closer = [Candidates(groups[x], self._model, own_clock=True) for x in sorted(groups)]
+        return closer, borrowed
 
     def _origin(self, winner: Winner) -> str | None:
         ours, theirs = self.device.identity, winner.device

@@ -23,7 +23,6 @@ Values = Any  # A number, or an array that broadcasts with the others.
 LEAST_K_IN_A_PART = 128
 _POWERS = powers_of_two(1, 512)
 SPLITS = np.array(sorted({*_POWERS, *(3 * x for x in _POWERS[:-2])}), float)
-_FAMILY_COSTS = ("excess", "load", "turn", "start")
 _MOST_RESIDENT_GROUPS = 32
 _FAR_COLUMNS = 1024  # Rows of B that are this long have half of the cost of rows far apart.
 
@@ -59,11 +58,9 @@ class CostModel:
 
     def features(self, profile: Profile, kind: Kind) -> Features:
         limits, costs, architecture = self.limits, self.costs, self.limits.architecture
-        own = {name: costs[f"{profile.family}.{name}"] for name in _FAMILY_COSTS}
         needs, scheme = profile.resources(kind.element, kind.layout), profile.scheme(kind.element)
         values, size = needs.block[0] * needs.block[1], kind.element.size
-        rate = architecture.rates.get(needs.instruction, 1) * needs.share_of_rate
-        step = values / rate * (1 + own["excess"]) + own["load"] * needs.loaded_bytes
+        step = needs.step_cost(profile.family, limits, costs)
         operands = list(zip("ab", kind.k_contiguous, kind.alignments, strict=True))
         passes = [
             scheme.pass_over(profile, x, along_k, bool(to), False) for x, along_k, to in operands
@@ -76,9 +73,8 @@ class CostModel:
             for alignment, copy in zip(kind.alignments, passes, strict=True)
         )
         a_value, b_value = (
-            size
-            * (costs["byte"] * (x.moved if x else 0) + costs["packed_byte"] * (name in needs.packs))
-            for name, x in zip("ab", passes, strict=True)
+            size * (costs["byte"] * moved + costs["packed_byte"] * (name in needs.packs))
+            for name, moved in zip("ab", (x.moved if x else 0 for x in passes), strict=True)
         )
         resident = min(
             architecture.group_private_bytes // (needs.items * (needs.private_bytes + 128)),
@@ -95,8 +91,8 @@ class CostModel:
             costs["store"] * values * needs.k_slices,
             min(needs.k_in_registers, 2**31),
             max(resident, 1),
-            own["turn"],
-            own["start"],
+            costs[f"{profile.family}.turn"],
+            costs[f"{profile.family}.start"],
             handover_ticks(values, step * needs.k_step, costs) if needs.shares_last_wave else -1,
             needs.parts_added_up(limits),
             sum(map(bool, passes)) + scheme.guarded,
@@ -129,9 +125,7 @@ class CostModel:
         operands = (a + b + c) * x.value_bytes
         fullness = (operands / costs["cache_bytes"]) ** 2
         uncached = 1 - 1 / (1 + fullness * fullness * fullness)
-        memory = operands * (
-            costs["cached_byte"] + uncached * (costs["byte"] - costs["cached_byte"])
-        )
+        memory = operands * (uncached * costs["byte"] + (1 - uncached) * costs["cached_byte"])
         if np.any(x.turn):
             rounds = np.ceil(waves / x.resident_groups)
             waiting = rounds * (turns * x.turn + x.start)

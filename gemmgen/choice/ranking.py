@@ -74,10 +74,8 @@ class Ranking:
         leading = np.take_along_axis(times, order, 0)
         pairs = np.unique(order[leading <= _CLOSE * leading[0]])
         rows, splits = rows[pairs // len(splits)], splits[pairs % len(splits)]
-        times = self._expected(
-            rows[:, None, None, None], splits[:, None, None, None], m, n, k, batch
-        )
-        times = times.reshape(len(rows), -1)
+        each = np.s_[:, None, None, None]
+        times = self._expected(rows[each], splits[each], m, n, k, batch).reshape(len(rows), -1)
         best = np.where(np.isfinite(times.min(0)), times.argmin(0), -1).tolist()
         choices = {i: self._choice(rows[i], splits[i]) if i >= 0 else None for i in set(best)}
         return [choices[i] for i in best]

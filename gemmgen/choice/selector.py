@@ -56,10 +56,8 @@ class _Facts:
 
     def split(self, choice: Choice, k: int) -> tuple[int, Parts]:
         split = max(choice.split_k, watchdog.least_parts(self.resources, k, self.limits))
-        return (
-            split,
-            Parts.NONE if split == 1 else Parts.KERNEL if split <= self._most_parts else Parts.PASS,
-        )
+        adder = Parts.KERNEL if split <= self._most_parts else Parts.PASS
+        return split, adder if split > 1 else Parts.NONE
 
 
 class Selector:

@@ -6,11 +6,10 @@ from dataclasses import replace
 from functools import cache, lru_cache
 
 from gemmgen.choice.candidates import Choice
-from gemmgen.choice.ranges import Cell, range_of
+from gemmgen.choice.ranges import range_of
 from gemmgen.choice.ranking import Ranking
 from gemmgen.problem.formats import Element
 from gemmgen.problem.strides import Ints
-from gemmgen.recent import Recent
 
 _STORED_TRIES = 2  # Every failure costs a build, so a family gets only this many from databases.
 _CELLS_KEPT = 8192
@@ -29,21 +28,18 @@ class ChoiceTable:
         self._rankings = rankings
         self._last_resorts = last_resorts
         self._tuned = tuned
-        self._cells: Recent[Cell, list[list[Choice | None]]] = Recent(_CELLS_KEPT)
+        self._best_in = lru_cache(maxsize=_CELLS_KEPT)(Ranking.best_in)
         self._exact = cache(Ranking.exact)
         self._ranked = lru_cache(maxsize=1024)(Ranking.at)
 
     def first(self, shape: Ints) -> Choice | None:
         """For (m, n, k, batch). It depends on nothing that was asked before."""
         cell, index = range_of(*shape)
-        known = self._cells.get(cell) or self._cells.put(cell, [])
-        for position, ranking in enumerate(self._rankings):
+        for ranking in self._rankings:
             if shape in self._tuned and (exact := self._exact(ranking, shape)):
                 return exact[0]
-            if position == len(known):
-                known[position:] = [ranking.best_in(cell)]
-            if known[position] and (choice := known[position][index]):
-                return choice
+            if (best := self._best_in(ranking, cell)) and best[index]:
+                return best[index]
         return next(iter(self._last_resorts), None)
 
     def in_order(self, shape: Ints) -> Iterator[Choice]:

@@ -33,10 +33,8 @@ def as_real(gemm: Gemm, schedule: Schedule, no_product: bool) -> tuple[Gemm | No
     b = _apart(gemm, schedule, gemm.b.transposed, gemm.n, gemm.k, along_k=gemm.b.order == "T")
     m, n, element = 2 * gemm.m, 2 * gemm.n, gemm.element.real
     sums, _ = schedule.allocate(element, gemm.batch, m, n)
-    real = replace(
-        gemm, m=m, n=n, element=element, a=a, b=b.transposed, c=sums, epilogue=Epilogue()
-    )
-    return replace(real, unit_alpha=True), gemm
+    real = replace(gemm, m=m, n=n, element=element, a=a, b=b.transposed, c=sums)
+    return replace(real, epilogue=Epilogue(), unit_alpha=True), gemm
 
 
 def finish(gemm: Gemm, schedule: Schedule, real: Gemm | None) -> None:

@@ -150,10 +150,8 @@ class CallForm(NamedTuple):
             return CACHE_LINE if copied else self.alignments[position]
 
         layout, formats = orders[:2].replace("S", "N"), (a.format, b.format, c.format)
-        kind = Kind(
-            self.element.real, layout, self.precision, formats, tuple(map(alignment, (0, 1)))
-        )
-        return kind.normalised
+        alignments = alignment(0), alignment(1)
+        return Kind(self.element.real, layout, self.precision, formats, alignments).normalised
 
     def symbolic(self) -> tuple[Gemm, list[str]]:
         """The product, and the names of its symbols in the order of Geometry.sizes."""
@@ -171,14 +169,8 @@ class CallForm(NamedTuple):
         swapped, count, orders, _ = self.arrangement
         axes = [f"batch{axis}" for axis in range(count)]
         m, n, k, *batch = symbols("m", "n", "k", *axes)
-        a, b, c = (
-            matrix(
-                name, order, bool(aligned), symbols(*(f"{x}_{y}" for y in ("row", "column", *axes)))
-            )
-            for x, name, order, aligned in zip(
-                "abc", self.buffers, orders, self.alignments, strict=False
-            )
-        )
+        strides = [symbols(*(f"{x}_{y}" for y in ("row", "column", *axes))) for x in "abc"]
+        a, b, c = map(matrix, self.buffers, orders, map(bool, self.alignments), strides)
         vectors = {
             term.name: matrix(term.name, order, False, (0, *symbols(term.name), *[0] * count))
             for term, order in zip(self.epilogue.vectors, orders[3:], strict=True)

@@ -1,6 +1,7 @@
 """What a profile's kernel takes and moves, for the rules, the cost model and the gates alike."""
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from gemmgen.device.limits import Limits
@@ -29,6 +30,12 @@ class Resources(NamedTuple):
     @property
     def items(self) -> int:
         return math.prod(self.local_size)
+
+    def step_cost(self, family: str, limits: Limits, costs: Mapping[str, float]) -> float:
+        """One step of k for one block, in the cost model's units."""
+        rate = limits.architecture.rates.get(self.instruction, 1) * self.share_of_rate
+        arithmetic = math.prod(self.block) / rate * (1 + costs.get(f"{family}.excess", 0))
+        return arithmetic + costs.get(f"{family}.load", 0) * self.loaded_bytes
 
     def parts_added_up(self, limits: Limits) -> int:
         # Under a watchdog, a block's parts may be in different launches.

@@ -82,9 +82,8 @@ class Packed(Profile):
             yield replace(base, tile_m=8, tile_vectors=3)
         for rows in range(1, 7):  # Thin products.
             if kind.layout == "NT" and rows <= across:
-                yield replace(
-                    base, dots=1, tile_m=rows, tile_vectors=6 if roomy else 4
-                ).simplified()
+                dots = replace(base, dots=1, tile_m=rows, tile_vectors=6 if roomy else 4)
+                yield dots.simplified()
             elif kind.layout[1] == "N":
                 # B is read once, so it streams by in a few long rows.
                 yield replace(base, tile_m=rows, pack_b=0, block_k=16, block_n=4096, prefetch=0)
@@ -93,15 +92,11 @@ class Packed(Profile):
     def tile_n(self) -> int:
         return self.tile_vectors * (1 if self.dots else self.vector)
 
-    @property
-    def block(self) -> tuple[int, int]:
-        return self.tile_m, self.tile_n
-
     def resources(self, element: Element, layout: str = "NN") -> Resources:
         real, packs = element.accumulator.size, self._packs(element, layout[1])
         registers = (self.tile_m + 1) * self.tile_vectors + 1
         return Resources(
-            self.block,
+            (self.tile_m, self.tile_n),
             self.vector,
             local_size=(1,),
             local_bytes=0,

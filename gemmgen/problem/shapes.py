@@ -126,10 +126,8 @@ class Problem:
     def kind(self) -> Kind:
         """The problem's kind, with the alignments of operands that have no gaps."""
         m, n, k = self.shape.m, self.shape.n, self.shape.k
-        a, b = (
-            (m, k) if self.layout[0] == "N" else (k, m),
-            (k, n) if self.layout[1] == "N" else (n, k),
-        )
+        a = (m, k) if self.layout[0] == "N" else (k, m)
+        b = (k, n) if self.layout[1] == "N" else (n, k)
         alignments = tuple(
             alignment_of(length * self.element.size) if lines > 1 else CACHE_LINE
             for lines, length in (a, b)

@@ -123,10 +123,8 @@ def parse_limits(text: str) -> Limits:
         _whole(values[name], least=1)
     for name in ("opencl", "work_item_sizes"):
         values[name] = tuple(map(_whole, values[name]))
-    for name, value in values.items():
-        values[name] = (
-            _whole(value) if known[name] is int else str(value) if known[name] is str else value
-        )
+    checks: dict[object, Any] = {int: _whole, str: str}
+    values |= {name: checks[known[name]](x) for name, x in values.items() if known[name] in checks}
     return Limits(**values)
 
 

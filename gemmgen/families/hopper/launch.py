@@ -8,9 +8,7 @@ from gemmgen.codegen import contract
 from gemmgen.codegen.expressions import Size, larger, select, smaller
 from gemmgen.codegen.gemm import Gemm
 from gemmgen.codegen.last_wave import handover_ticks, share_last_wave
-from gemmgen.codegen.resources import Resources
 from gemmgen.codegen.schedule import Argument, Launch, Schedule
-from gemmgen.device.architectures import Architecture
 from gemmgen.errors import Cause, KernelError
 from gemmgen.families.hopper.tensor_maps import MAPS_BYTES, MapOffsets, tensor_maps
 from gemmgen.families.tensor import TensorProfile
@@ -33,8 +31,10 @@ def add_launch(profile: TensorProfile, gemm: Gemm, schedule: Schedule, sharing_w
     resources = profile.resources(gemm.element)
     blocks = contract.block_count(gemm, *resources.block)
     units = _PROBING_GROUPS if schedule.probing else schedule.limits.compute_units
+    values, costs = math.prod(resources.block), schedule.limits.architecture.costs
+    turn = resources.step_cost(profile.family, schedule.limits, costs) * resources.k_step
     # A probe shares its last wave whether or not that pays.
-    handover = 0 if schedule.probing else _handover(resources, schedule.limits.architecture)
+    handover = 0 if schedule.probing else int(handover_ticks(values, turn, costs))
     # A last wave is shared only if k is not split already.
     turns = select(gemm.parts > 1, 0, ceil_div(gemm.k, resources.k_step))
     wave = share_last_wave(blocks, units, turns, handover)
@@ -50,7 +50,7 @@ def add_launch(profile: TensorProfile, gemm: Gemm, schedule: Schedule, sharing_w
         *contract.sizes(blocks=blocks, whole=whole, helpers=wave.helpers, share=wave.share),
         Argument("__global ulong *restrict", "scratch", slot=schedule.workspace),
         scratch("maps", groups * MAPS_BYTES),
-        scratch("help", slots * math.prod(resources.block) * FLOAT32.size),
+        scratch("help", slots * values * FLOAT32.size),
         scratch("ready", slots * sharing_warps * UINT64.size),
     ]
     if not gemm.guard:
@@ -65,13 +65,6 @@ def add_launch(profile: TensorProfile, gemm: Gemm, schedule: Schedule, sharing_w
     kernel, arguments = contract.gemm_kernel("hopper/gemm", gemm, schedule, extra, **context)
     kernel = kernel._replace(rewrite=retarget)
     schedule.launches.append(Launch(kernel, arguments, groups, resources.local_size))
-
-
-def _handover(resources: Resources, architecture: Architecture) -> int:
-    values, costs = math.prod(resources.block), architecture.costs
-    arithmetic = values / (architecture.rates[resources.instruction] * resources.share_of_rate)
-    step = arithmetic + costs["hopper.load"] * resources.loaded_bytes
-    return int(handover_ticks(values, step * resources.k_step, costs))
 
 
 def retarget(binary: bytes) -> bytes:
