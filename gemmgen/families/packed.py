@@ -1,11 +1,12 @@
 """The packed family, for CPUs: a micro-kernel in wide registers under cache-sized blocks."""
 
+import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
-from gemmgen.arithmetic import ceil_div, floor_power_of_two, powers_of_two, round_up
+from gemmgen.arithmetic import ceil_div, floor_power_of_two, round_up
 from gemmgen.codegen import contract
 from gemmgen.codegen.expressions import Size, select, smaller
 from gemmgen.codegen.gemm import Gemm, Matrix
@@ -180,18 +181,20 @@ class Packed(Profile):
         down = ceil_div(tiles_m, ceil_div(self.block_m, self.tile_m))
         across = ceil_div(tiles_n, ceil_div(self.block_n, self.tile_n))
 
-        def cut(rows_by: int, columns_by: int) -> tuple[Size, Size, Size]:
-            """The time and the block, if the blocks down and across are multiples of these."""
-            rows = ceil_div(tiles_m, round_up(down, rows_by)) * self.tile_m
-            columns = ceil_div(tiles_n, round_up(across, columns_by)) * self.tile_n
+        def cut(blocks_down: Size, blocks_across: Size) -> tuple[Size, Size, Size]:
+            """The time that such a cut takes, and its block."""
+            rows = ceil_div(tiles_m, blocks_down) * self.tile_m
+            columns = ceil_div(tiles_n, blocks_across) * self.tile_n
             blocks = ceil_div(gemm.m, rows) * ceil_div(gemm.n, columns) * others
             # Fetching a row of A or a column of B costs about as much as 12 or 24 uses of it.
             return ceil_div(blocks, cores) * (rows + 24) * (columns + 12), rows, columns
 
-        best = cut(1, 1)
+        best = cut(down, across)
         shared = gemm.m * gemm.n * k * others > _WORTH_A_SECOND_CORE
-        for rows_by in powers_of_two(1, 2 * cores - 1):
-            other = cut(min(rows_by, cores), ceil_div(cores, rows_by))
+        # Cores form a grid. One more round of narrower blocks can spare a nearly empty last block.
+        grids = [(x, cores // x) for x in range(1, cores + 1) if cores % x == 0]
+        for (x, y), rounds in itertools.product(grids, (0, 1)):
+            other = cut(round_up(down, x), round_up(across, y) + rounds * y)
             better = shared * (other[0] < best[0])
             best = tuple(select(better, *pair) for pair in zip(other, best, strict=True))
         block_k = round_up(ceil_div(k, ceil_div(k, self.block_k)), min(self.vector, self.block_k))
