@@ -107,12 +107,13 @@ class Catalogue:
     def _simpler(self, kind: Kind, family: str | None) -> Kind:
         """Kinds whose alignments make no difference to the model share a table."""
 
+        @cache
         def features(each: Kind) -> list[Features]:
             return [self._model.features(x, each) for x in self.defaults(each, family)]
 
-        (a, b), own = kind.alignments, features(kind)
+        a, b = kind.alignments
         others = (kind._replace(alignments=x) for x in product((CACHE_LINE, a), (CACHE_LINE, b)))
-        return next(other for other in others if features(other) == own)
+        return next(x for x in others if x == kind or features(x) == features(kind))
 
     def _stored_by_origin(self, element: Element) -> tuple[list[Candidates], list[Candidate]]:
         """The winners of each closer origin, current ones first; and those of the vendor."""

@@ -55,7 +55,7 @@ class Spread(Call):
                 parts = parts_of(matrices, tuple(region))
                 # An input that was copied because it overlaps `out` may have other strides.
                 key = setup, *map(signature, parts)
-                yield self._calls.setdefault(key, Call(setup, parts)), parts
+                yield self._calls.get(key) or self._calls.setdefault(key, Call(setup, parts)), parts
 
 
 def _speed(setup: Setup) -> float:
